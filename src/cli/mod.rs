@@ -1,0 +1,65 @@
+//! The command line: argument parsing and printing only.
+
+mod fabric;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::error::{Error, ErrorKind, Result};
+
+/// A lab for the networks under AI and HPC clusters.
+#[derive(Parser)]
+#[command(name = "rdmalab", version, max_term_width = 110)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check or route an InfiniBand fabric from its dump
+    Fabric(fabric::Arguments),
+}
+
+/// How a command that ran to its end went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Status {
+    Good = 0,
+    BadNews = 1,
+    Interrupted = 130,
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let result = match Arguments::parse().command {
+        Command::Fabric(arguments) => fabric::execute(arguments),
+    };
+    match result {
+        Ok(status) => ExitCode::from(status as u8),
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "error: {error}");
+            ExitCode::from(if error.kind() == ErrorKind::Input { 2 } else { 3 })
+        }
+    }
+}
+
+/// Writes to standard output. A reader that has gone away, as `head` does, is no failure.
+fn print(text: &str) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::machine(format!("cannot write to standard output: {error}"), "check where it leads"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn print_json(document: &impl serde::Serialize) -> Result<()> {
+    print(&(serde_json::to_string_pretty(document).expect("results have only string keys") + "\n"))
+}
+
+fn warn(message: &str) {
+    let _ = writeln!(io::stderr(), "warning: {}", crate::error::printable(message));
+}

@@ -1,0 +1,3 @@
+//! Congestion controllers, one a file.
+
+pub(crate) mod uet;

@@ -1,0 +1,3 @@
+//! Rules that judge links and fabrics.
+
+pub(crate) mod fabric;

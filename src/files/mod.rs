@@ -1,0 +1,7 @@
+//! Reading text as people save it, and writing output atomically.
+
+mod output;
+mod text;
+
+pub(crate) use output::{OutputFolder, write_file};
+pub(crate) use text::{Line, Text};

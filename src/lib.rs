@@ -1,0 +1,20 @@
+//! A lab for the networks under AI and HPC clusters.
+
+mod error;
+mod files;
+mod random;
+mod units;
+
+mod congestion;
+mod doctor;
+mod formats;
+mod routing;
+mod subnet;
+mod topology;
+mod transport;
+
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+
+pub use error::{Error, ErrorKind};

@@ -1,0 +1,5 @@
+//! The `rdmalab` command.
+
+fn main() -> std::process::ExitCode {
+    rdmalab::cli::main()
+}

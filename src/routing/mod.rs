@@ -1,0 +1,3 @@
+//! Routing engines, forwarding tables and dependency cycles.
+
+pub(crate) mod tables;

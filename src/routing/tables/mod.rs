@@ -1,0 +1,1 @@
+//! Routing by destination, as InfiniBand does it.

@@ -1,0 +1,1 @@
+//! The InfiniBand subnet manager.

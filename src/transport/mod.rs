@@ -1,0 +1,3 @@
+//! Transports as state machines that own no clock, socket or thread.
+
+pub(crate) mod uet;

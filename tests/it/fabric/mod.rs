@@ -1,0 +1,1 @@
+//! `fabric check`, `fabric route` and the subnet manager.

@@ -1,0 +1,5 @@
+//! Tests of the command and the library as users meet them.
+
+mod fabric;
+mod support;
+mod ultra_ethernet;

@@ -1,0 +1,1 @@
+//! Ultra Ethernet and `import htsim`.
