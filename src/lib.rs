@@ -12,6 +12,7 @@ mod routing;
 mod subnet;
 mod topology;
 mod transport;
+mod workload;
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]

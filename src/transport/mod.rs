@@ -1,3 +1,4 @@
 //! Transports as state machines that own no clock, socket or thread.
 
+pub(crate) mod ib;
 pub(crate) mod uet;

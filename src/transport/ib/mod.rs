@@ -1,0 +1,14 @@
+//! The InfiniBand transport, which RoCE shares: reliable and unreliable connections, and datagrams.
+
+mod packet;
+mod queue_pair;
+mod reorder;
+mod requester;
+mod responder;
+#[cfg(test)]
+mod tests;
+mod work;
+
+pub(crate) use packet::{Framing, Opcode, Packet, Position, Syndrome};
+pub(crate) use queue_pair::{Config, QueuePair, Service, Transmit};
+pub(crate) use work::{Atomic, Completion, Failure, Memory, Operation, Place, WorkRequest};

@@ -1,0 +1,216 @@
+//! One end of a connection: requester, responder, pacing and the error state.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use super::packet::PSN_WINDOW;
+use super::requester::Requester;
+use super::responder::Responder;
+use super::{Completion, Failure, Framing, Memory, Opcode, Packet, Place, WorkRequest};
+use crate::congestion::Controller;
+use crate::units::{Rate, Span, Time};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Service {
+    /// Reliable connection.
+    Rc,
+    /// Unreliable connection: a message that loses a packet is dropped.
+    Uc,
+    /// Unreliable datagrams of one packet each.
+    Ud,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Config {
+    pub service: Service,
+    pub mtu: u16,
+    pub framing: Framing,
+    pub line_rate: Rate,
+    pub ack_every: u32,
+    pub ack_timeout: Span,
+    /// Retries in a row without progress.
+    pub retry_limit: u32,
+    /// How soon a gap may draw another NAK. The standard sends just one.
+    pub nak_interval: Option<Span>,
+    pub not_ready_delay: Span,
+    pub not_ready_retry_limit: u32,
+    /// The most packets that may be unacknowledged.
+    pub window: Option<u64>,
+    pub window_follows_rate: bool,
+    /// How many packets ahead of a gap are taken without a NAK.
+    pub reorder_window: u32,
+    /// The least time between congestion notifications; `None` sends none.
+    pub notification_interval: Option<Span>,
+}
+
+impl Config {
+    pub fn packets(&self, length: u32) -> u64 {
+        u64::from(length).div_ceil(self.mtu.into()).max(1)
+    }
+
+    /// The longest message: 1 GiB in whole packets, and well inside the sequence window.
+    pub fn max_message(&self) -> u32 {
+        let mtu = u64::from(self.mtu);
+        (if self.service == Service::Ud { mtu } else { ((1 << 30) / mtu).min(PSN_WINDOW / 2) * mtu }) as u32
+    }
+}
+
+/// A request or an answer to put on the wire.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Transmit {
+    pub packet: Packet,
+    pub payload: Place,
+    pub wire_bytes: u16,
+    pub is_retransmission: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct QueuePair {
+    config: Config,
+    requester: Requester,
+    responder: Responder,
+    controller: Controller,
+    completions: VecDeque<Completion>,
+    window: u64,
+    paced_until: Time,
+    next_notification: Time,
+    owes_notification: bool,
+    has_failed: bool,
+}
+
+impl QueuePair {
+    pub fn new(config: Config, controller: Controller, first_psn: u32, peer_first_psn: u32) -> Self {
+        Self {
+            config,
+            requester: Requester::new(first_psn),
+            responder: Responder::new(peer_first_psn),
+            controller,
+            completions: VecDeque::new(),
+            window: config.window.unwrap_or(PSN_WINDOW).clamp(1, PSN_WINDOW),
+            paced_until: Time::ZERO,
+            next_notification: Time::ZERO,
+            owes_notification: false,
+            has_failed: false,
+        }
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// The request must suit the service and be no longer than [`Config::max_message`].
+    pub fn post_send(&mut self, request: WorkRequest) {
+        match self.has_failed {
+            true => self.completions.push_back(Completion::Failed(Failure::Flushed)),
+            false => self.requester.post(&self.config, request),
+        }
+    }
+
+    pub fn post_receive(&mut self, place: Place, length: u32) {
+        match self.has_failed {
+            true => self.completions.push_back(Completion::Failed(Failure::Flushed)),
+            false => self.responder.post(place, length),
+        }
+    }
+
+    /// Takes a packet. `payload` is the driver's name for its bytes, and comes back in [`Memory::store`].
+    #[inline]
+    pub fn receive(
+        &mut self,
+        now: Time,
+        packet: Packet,
+        payload: u64,
+        is_marked: bool,
+        memory: &mut impl Memory,
+    ) {
+        if self.has_failed {
+            return;
+        }
+        let Self { config, requester, responder, completions, .. } = self;
+        if let Some(interval) =
+            config.notification_interval.filter(|_| is_marked && now >= self.next_notification)
+        {
+            (self.owes_notification, self.next_notification) = (true, now + interval);
+        }
+        let outcome = match packet.opcode {
+            Opcode::Notification => return self.controller.on_notification(now),
+            Opcode::Acknowledge(syndrome) => {
+                requester.on_acknowledge(config, now, packet.psn, syndrome, completions)
+            }
+            Opcode::ReadResponse(_) | Opcode::AtomicAcknowledge => {
+                requester.on_response(config, now, (packet, payload), memory, completions)
+            }
+            _ => responder.on_request(config, now, (packet, payload), memory, completions),
+        };
+        if let Err(failure) = outcome {
+            self.fail(failure);
+        }
+    }
+
+    /// An acknowledgement or congestion notification. These are never paced.
+    #[inline]
+    pub fn poll_control(&mut self) -> Option<Packet> {
+        match std::mem::take(&mut self.owes_notification) {
+            true => Some(Packet::new(Opcode::Notification, 0)),
+            false => self.responder.poll_reply(),
+        }
+    }
+
+    /// From when [`Self::poll_transmit`] has something; `NEVER` while it waits for the peer or for work.
+    #[inline]
+    pub fn ready_at(&self) -> Time {
+        let has_work = self.responder.has_answer() || self.requester.can_send(self.window);
+        if has_work { self.paced_until } else { Time::NEVER }
+    }
+
+    #[inline]
+    pub fn poll_transmit(&mut self, now: Time) -> Option<Transmit> {
+        if self.ready_at() > now {
+            return None;
+        }
+        let config = &self.config;
+        let limit = self.controller.limit(now);
+        if let Some(window) = config.window.filter(|_| config.window_follows_rate) {
+            let share = limit.map_or(1.0, |rate| rate.0 as f64 / config.line_rate.0 as f64);
+            self.window = ((window as f64 * share).ceil() as u64).clamp(1, PSN_WINDOW);
+        }
+        let (packet, payload, is_retransmission) = match self.responder.has_answer() {
+            true => self.responder.transmit(config),
+            false => self.requester.transmit(config, now, self.window, &mut self.completions),
+        };
+        let wire_bytes = config.framing.size(packet.opcode, packet.length);
+        if let Some(rate) = limit {
+            self.paced_until = now + Span::from_seconds(f64::from(wire_bytes) * 8.0 / rate.0 as f64);
+        }
+        Some(Transmit { packet, payload, wire_bytes, is_retransmission })
+    }
+
+    #[inline]
+    pub fn deadline(&self) -> Time {
+        self.requester.deadline
+    }
+
+    pub fn on_timeout(&mut self, now: Time) {
+        if now >= self.deadline()
+            && let Err(failure) = self.requester.on_timeout(&self.config)
+        {
+            self.fail(failure);
+        }
+    }
+
+    #[inline]
+    pub fn poll_completion(&mut self) -> Option<Completion> {
+        self.completions.pop_front()
+    }
+
+    /// Enters the error state: the oldest work gets the reason, and the rest is flushed.
+    #[cold]
+    fn fail(&mut self, failure: Failure) {
+        self.has_failed = true;
+        let pending = self.requester.flush() + self.responder.flush();
+        let reasons = std::iter::once(failure).chain(std::iter::repeat(Failure::Flushed));
+        self.completions.extend(reasons.take(pending).map(Completion::Failed));
+    }
+}

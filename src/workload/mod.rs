@@ -1,0 +1,74 @@
+//! Flows, the patterns that make them, and the triggers that order them.
+
+pub(crate) mod patterns;
+mod sizes;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use sizes::SizeDistribution;
+
+use crate::topology::NodeId;
+use crate::units::{Span, Time};
+
+pub(crate) const MAX_FLOWS: u64 = 20_000_000;
+
+/// An index into [`Workload::flows`].
+pub(crate) type FlowId = u32;
+/// An index into [`Workload::triggers`].
+pub(crate) type TriggerId = u32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Operation {
+    Write,
+    Read,
+    Send,
+    FetchAdd,
+    CompareSwap,
+}
+
+/// One transfer on a connection of its own. The data moves from `source` to `destination`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Flow {
+    pub source: NodeId,
+    pub destination: NodeId,
+    pub bytes: u64,
+    /// For a flow that waits for a trigger, the earliest start.
+    pub start: Time,
+    /// How long after the first packet the receiver posts its buffer for a send.
+    pub receive_delay: Span,
+    pub operation: Operation,
+    /// The priority on Ethernet, the service level on InfiniBand.
+    pub class: u8,
+    /// Signalled by the host that ends the flow.
+    pub on_finished: Option<TriggerId>,
+    /// Signalled by the destination when it has all the data.
+    pub on_received: Option<TriggerId>,
+    pub is_triggered: bool,
+}
+
+impl Flow {
+    /// The host that starts the flow: a read is started by the host that wants the data.
+    pub fn initiator(&self) -> NodeId {
+        if self.operation == Operation::Read { self.destination } else { self.source }
+    }
+
+    /// The other end from `host`.
+    pub fn peer_of(&self, host: NodeId) -> NodeId {
+        if host == self.source { self.destination } else { self.source }
+    }
+}
+
+/// A counter of signals that flows wait for.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Trigger {
+    pub name: String,
+    /// Each flow with its host and the number of signals that it waits for, in that order of sorting.
+    pub waiters: Vec<(NodeId, u32, FlowId)>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Workload {
+    pub flows: Vec<Flow>,
+    pub triggers: Vec<Trigger>,
+}
