@@ -1,1 +1,17 @@
-//! Routing by destination, as InfiniBand does it.
+//! Destination-based forwarding tables, as InfiniBand uses them: the engines that fill them, and what they do.
+
+mod balance;
+mod cycle;
+mod engine;
+mod graph;
+mod paths;
+mod ranking;
+mod survey;
+mod table;
+#[cfg(test)]
+pub(crate) mod tests;
+
+pub(crate) use cycle::find_cycle;
+pub(crate) use engine::{Engine, route};
+pub(crate) use survey::{LoopLink, Survey, survey};
+pub(crate) use table::{MAX_LID, Tables, check_size};

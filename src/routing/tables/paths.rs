@@ -1,0 +1,104 @@
+//! The next hops that each switch may take towards one destination.
+//!
+//! Given a ranking of the switches, a path climbs towards rank 0 and then descends, and never climbs again. No
+//! choice among such paths has a credit loop: the lowest switch of a loop would need that forbidden turn.
+
+use std::ops::Range;
+
+use super::graph::{FAR, Graph, Switch};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Descends,
+    Climbs,
+    /// It has no lawful path. Its own management packets take any path, and no host's route enters it.
+    Detours,
+}
+
+pub(super) struct Paths {
+    /// The switches that reach the destination, nearest first, without the homes.
+    pub order: Vec<Switch>,
+    /// A switch that has hosts and a path, but no lawful one.
+    pub stranded: Option<Switch>,
+    choices: Vec<u32>,
+    ranges: Vec<Range<usize>>,
+}
+
+impl Paths {
+    /// The shortest paths to any of `homes` that obey `ranks`. Without ranks, all shortest paths.
+    pub fn towards(graph: &Graph, ranks: Option<&[u32]>, homes: &[Switch]) -> Self {
+        let descends = |from: Switch, to: Switch| ranks.is_none_or(|ranks| ranks[from] < ranks[to]);
+        let spine = ranks.map_or_else(|| vec![false; graph.len()], |ranks| way_down(graph, ranks, homes));
+        let mut distances = vec![FAR; graph.len()];
+        let mut phases = vec![Phase::Descends; graph.len()];
+        let mut order = homes.to_vec();
+        homes.iter().for_each(|&home| distances[home] = 0);
+
+        for lawful in [true, false] {
+            let mut done = 0;
+            while let Some(&near) = order.get(done).filter(|_| lawful || order.len() < graph.len()) {
+                done += 1;
+                let distance = distances[near] + 1;
+                for far in graph.neighbours(near) {
+                    if distances[far] < distance {
+                        continue;
+                    }
+                    let phase = match descends(far, near) {
+                        _ if !lawful => Phase::Detours,
+                        true if phases[near] == Phase::Descends => Phase::Descends,
+                        false if !spine[far] => Phase::Climbs,
+                        _ => continue,
+                    };
+                    if distances[far] == FAR {
+                        (distances[far], phases[far]) = (distance, phase);
+                        order.push(far);
+                    } else if phase == Phase::Descends {
+                        phases[far] = phase;
+                    }
+                }
+            }
+        }
+
+        order.drain(..homes.len());
+        let mut choices = Vec::new();
+        let mut ranges = vec![0..0; graph.len()];
+        for &switch in &order {
+            let start = choices.len();
+            let allowed = graph.channels_of(switch).filter(|&channel| {
+                let next = graph.target(channel);
+                distances[next] == distances[switch] - 1
+                    && match phases[switch] {
+                        Phase::Descends => descends(switch, next) && phases[next] == Phase::Descends,
+                        Phase::Climbs => !descends(switch, next) && phases[next] != Phase::Detours,
+                        Phase::Detours => true,
+                    }
+            });
+            choices.extend(allowed.map(|channel| channel as u32));
+            ranges[switch] = start..choices.len();
+        }
+        let stranded = graph.leaves().find(|&leaf| phases[leaf] == Phase::Detours);
+        Self { order, stranded, choices, ranges }
+    }
+
+    /// The channels that `switch` may take. Each leads one hop nearer.
+    #[inline]
+    pub fn choices(&self, switch: Switch) -> &[u32] {
+        &self.choices[self.ranges[switch].clone()]
+    }
+}
+
+/// One chain of switches from the top to each home. They must descend even where climbing is shorter, or the
+/// switches above them could be left without a way down.
+fn way_down(graph: &Graph, ranks: &[u32], homes: &[Switch]) -> Vec<bool> {
+    let mut chain = vec![false; graph.len()];
+    for &home in homes {
+        let above = |&switch: &Switch| {
+            graph
+                .neighbours(switch)
+                .min_by_key(|&next| ranks[next])
+                .filter(|&next| ranks[next] < ranks[switch])
+        };
+        std::iter::successors(Some(home), above).for_each(|switch| chain[switch] = true);
+    }
+    chain
+}
