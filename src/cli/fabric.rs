@@ -1,11 +1,136 @@
 //! `rdmalab fabric`
 
-use super::Status;
-use crate::error::Result;
+use std::path::PathBuf;
+
+use super::{Status, print, print_json, warn};
+use crate::doctor::fabric::{Routes, Subject, check};
+use crate::error::{Result, printable};
+use crate::files::{Text, write_file};
+use crate::formats::infiniband::{
+    AggregationNodes, Dump, is_tables_file, read_dump, read_tables, write_tables,
+};
+use crate::routing::tables::Engine;
 
 #[derive(clap::Args)]
-pub(super) struct Arguments {}
+pub(super) struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
 
-pub(super) fn execute(_: Arguments) -> Result<Status> {
-    Ok(Status::Good)
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Report slow links, missing cables, unreachable pairs, imbalance and credit loops
+    Check(CheckArguments),
+    /// Write forwarding tables that `opensm -R file -U TABLES` loads
+    Route(RouteArguments),
+}
+
+#[derive(clap::Args)]
+struct EngineChoice {
+    /// The routing engine: auto, ftree, updn, acyclic or minhop
+    #[arg(long, default_value = "auto")]
+    engine: String,
+}
+
+#[derive(clap::Args)]
+struct Input {
+    /// The output of ibnetdiscover (also -p) or iblinkinfo (also -l), perhaps gzipped; - for standard input
+    dump: PathBuf,
+    /// Count the aggregation nodes inside switches as endpoints, like hosts
+    #[arg(long)]
+    aggregation_nodes: bool,
+}
+
+#[derive(clap::Args)]
+struct CheckArguments {
+    #[command(flatten)]
+    input: Input,
+    /// Judge these tables: opensm-lfts.dump, opensm.fdbs, or the output of dump_fts or ibroute
+    #[arg(long, value_name = "FILE", conflicts_with = "engine")]
+    routes: Option<PathBuf>,
+    #[command(flatten)]
+    engine: EngineChoice,
+    /// Show what changes without a switch (spine1), a port's cable (leaf0:5) or a link ("leaf0 -- spine1")
+    #[arg(long, value_name = "WHAT")]
+    fail: Vec<String>,
+    /// Print one JSON document
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+struct RouteArguments {
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    engine: EngineChoice,
+    /// Where to write the tables
+    #[arg(short, long, value_name = "TABLES")]
+    output: PathBuf,
+}
+
+impl EngineChoice {
+    fn get(&self) -> Result<Engine> {
+        self.engine.parse()
+    }
+}
+
+impl Input {
+    fn read(&self) -> Result<Dump> {
+        let text = match self.dump.to_str() {
+            Some("-") => Text::from_reader("standard input".as_ref(), std::io::stdin().lock())?,
+            _ => Text::read(&self.dump)?,
+        };
+        read_dump(&text, AggregationNodes::Keep)
+    }
+}
+
+pub(super) fn execute(arguments: Arguments) -> Result<Status> {
+    match arguments.command {
+        Command::Check(arguments) => check_fabric(&arguments),
+        Command::Route(arguments) => route_fabric(&arguments),
+    }
+}
+
+fn status(is_bad: bool) -> Status {
+    if is_bad { Status::BadNews } else { Status::Good }
+}
+
+fn check_fabric(arguments: &CheckArguments) -> Result<Status> {
+    let engine = arguments.engine.get()?;
+    let dump = arguments.input.read()?;
+    let routes = match &arguments.routes {
+        Some(path) => {
+            let (tables, warnings) = read_tables(&Text::read(path)?, &dump)?;
+            Routes::Given(tables, warnings)
+        }
+        None => Routes::Computed(engine),
+    };
+    let subject = Subject::of_dump(&dump, arguments.input.aggregation_nodes);
+    let check =
+        check(subject, routes, &arguments.fail).map_err(|error| error.in_file(&arguments.input.dump))?;
+    if arguments.json { print_json(&check.to_json()) } else { print(&check.to_text()) }?;
+    Ok(status(check.has_problems()))
+}
+
+fn route_fabric(arguments: &RouteArguments) -> Result<Status> {
+    let (engine, path) = (arguments.engine.get()?, &arguments.input.dump);
+    let dump = arguments.input.read()?;
+    dump.warnings.iter().for_each(|warning| warn(&format!("{}: {warning}", path.display())));
+    let subject = Subject::of_dump(&dump, arguments.input.aggregation_nodes);
+    let tables = subject.route(engine, &|_| true).map_err(|error| error.in_file(path))?;
+    let write = write_tables(&dump, &tables).map_err(|error| error.in_file(path))?;
+    write_file(&arguments.output, &[path], is_tables_file, write)?;
+
+    let survey = subject.survey(&tables, &|_| true);
+    let (engine, most) = (tables.engine().unwrap_or(engine), survey.max_routes_per_link());
+    let output = printable(&arguments.output.display().to_string());
+    print(&format!("Wrote {output}, routed by {engine} with at most {most} routes on a link.\n"))?;
+    if !survey.credit_loops.is_empty() {
+        warn("these tables have a credit loop, which `fabric check` shows; the engine `auto` avoids it");
+    }
+    if survey.unreachable_pairs > 0 {
+        warn(&format!("the fabric is in pieces: {} pairs of hosts have no route", survey.unreachable_pairs));
+    }
+    Ok(status(!survey.credit_loops.is_empty() || survey.unreachable_pairs > 0))
 }

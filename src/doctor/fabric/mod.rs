@@ -1,1 +1,12 @@
-//! What is wrong with a fabric.
+//! What is wrong with an InfiniBand fabric: its cabling, its routes, and what a failure would do.
+
+mod cabling;
+mod check;
+mod failure;
+mod findings;
+mod json;
+mod subject;
+mod terminal;
+
+pub(crate) use check::{Check, Routes, check};
+pub(crate) use subject::Subject;
