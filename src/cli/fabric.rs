@@ -10,6 +10,7 @@ use crate::formats::infiniband::{
     AggregationNodes, Dump, is_tables_file, read_dump, read_tables, write_tables,
 };
 use crate::routing::tables::Engine;
+use crate::subnet::manage_ibsim;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -23,6 +24,8 @@ enum Command {
     Check(CheckArguments),
     /// Write forwarding tables that `opensm -R file -U TABLES` loads
     Route(RouteArguments),
+    /// Bring a fabric simulated by ibsim to Active; run it under `ibsim-run`
+    Manage(EngineChoice),
 }
 
 #[derive(clap::Args)]
@@ -89,6 +92,7 @@ pub(super) fn execute(arguments: Arguments) -> Result<Status> {
     match arguments.command {
         Command::Check(arguments) => check_fabric(&arguments),
         Command::Route(arguments) => route_fabric(&arguments),
+        Command::Manage(engine) => manage_fabric(engine.get()?),
     }
 }
 
@@ -133,4 +137,16 @@ fn route_fabric(arguments: &RouteArguments) -> Result<Status> {
         warn(&format!("the fabric is in pieces: {} pairs of hosts have no route", survey.unreachable_pairs));
     }
     Ok(status(!survey.credit_loops.is_empty() || survey.unreachable_pairs > 0))
+}
+
+fn manage_fabric(engine: Engine) -> Result<Status> {
+    let outcome = manage_ibsim(engine)?;
+    print(&format!(
+        "Switches: {}. Host ports: {}. Links: {}. Routed by {} and configured with {} management packets.\n",
+        outcome.switches, outcome.hosts, outcome.links, outcome.engine, outcome.smps
+    ))?;
+    if outcome.inactive_ports > 0 {
+        warn(&format!("ports that are up but did not become Active: {}", outcome.inactive_ports));
+    }
+    Ok(status(outcome.inactive_ports > 0))
 }

@@ -1,1 +1,14 @@
-//! The InfiniBand subnet manager.
+//! The InfiniBand subnet manager, a state machine without I/O, and the two fabrics that it can drive.
+
+mod discovery;
+mod ibsim;
+mod manager;
+mod memory;
+mod smp;
+#[cfg(test)]
+mod tests;
+mod umad;
+mod wire;
+
+pub(crate) use ibsim::manage_ibsim;
+pub(crate) use memory::{SmpTiming, Sweep, sweep};

@@ -102,6 +102,15 @@ fn tiers(topology: &Topology, tier_of: &[Option<u32>]) -> Vec<Tier> {
             tier.most_oversubscribed = Some((switch, down / up));
         }
     }
+    // Switches without hosts of their own look like a higher tier. A few of them do not make the top a middle.
+    for (level, tier) in (1..).zip(&mut tiers) {
+        let climbs = |switch: &&NodeId| {
+            topology.node(**switch).ports.iter().any(|port| tier_of[port.peer.node as usize] > Some(level))
+        };
+        if 2 * tier.switches.iter().filter(climbs).count() < tier.switches.len() {
+            (tier.up_gbps, tier.most_oversubscribed) = (0.0, None);
+        }
+    }
     tiers
 }
 

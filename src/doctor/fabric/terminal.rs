@@ -7,8 +7,9 @@ use super::findings::{Severity, counted, examples};
 use super::{Check, Subject};
 use crate::error::printable;
 
-/// Longer lists of tiers are cut; the JSON has them whole.
+/// Longer lists are cut; the JSON has them whole.
 const MAX_TIERS: usize = 8;
+const MAX_LOOPS: usize = 2;
 
 impl Check<'_> {
     pub fn to_text(&self) -> String {
@@ -84,7 +85,7 @@ fn routing(subject: Subject<'_>, routing: &Routing) -> Vec<String> {
     if survey.credit_loops.is_empty() {
         lines.push(row("Credit loop", "none"));
     }
-    for links in &survey.credit_loops {
+    for links in survey.credit_loops.iter().take(MAX_LOOPS) {
         lines.push(row("Credit loop", "each link waits for the next, because of the route beside it"));
         let names: Vec<_> = links.iter().map(|link| topology.direction_name(link.end)).collect();
         let width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0);

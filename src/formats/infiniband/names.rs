@@ -10,7 +10,7 @@ const MAX_LENGTH: usize = 64;
 
 /// One name for each device. Those that would share a name get their GUID, or else their LID, after it.
 pub(super) fn unique(devices: &[(NodeKind, Identity)]) -> Vec<String> {
-    let plain: Vec<_> = devices.iter().map(|(kind, identity)| plain(*kind, &identity.description)).collect();
+    let plain: Vec<_> = devices.iter().map(|(kind, identity)| plain(*kind, identity)).collect();
     let mut counts = FxHashMap::default();
     plain.iter().for_each(|name| *counts.entry(name).or_insert(0) += 1);
     let mut taken = FxHashSet::default();
@@ -29,7 +29,8 @@ pub(super) fn unique(devices: &[(NodeKind, Identity)]) -> Vec<String> {
 }
 
 /// `node1 mlx5_0` becomes `node1_mlx5_0`, and `MF0;leaf1:MQM8700/U1` becomes `leaf1`.
-fn plain(kind: NodeKind, description: &str) -> String {
+fn plain(kind: NodeKind, identity: &Identity) -> String {
+    let description = if identity.is_aggregation_node { "aggregation" } else { &identity.description };
     let managed = description.strip_prefix("MF0;").and_then(|rest| rest.split_once(':'));
     let text = match managed {
         Some((name, model)) => {

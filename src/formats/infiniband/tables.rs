@@ -1,5 +1,6 @@
 //! Forwarding tables: `opensm-lfts.dump`, `opensm.fdbs`, and the output of `ibroute`, `dump_fts` and `dump_lfts`.
 
+use std::cmp::Ordering;
 use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
@@ -67,6 +68,7 @@ struct Reader<'a> {
     dump: &'a Dump,
     by_guid: FxHashMap<u64, NodeId>,
     by_lid: Vec<Option<NodeId>>,
+    is_settled: Vec<bool>,
     tables: Tables,
     tables_seen: Vec<TableSeen>,
     /// The open switch's ports by number, and the lowest LID at which it has listed each node.
@@ -74,7 +76,9 @@ struct Reader<'a> {
     listed_at: Vec<u16>,
     entries: u64,
     /// The lines of entries that lead to a port without a cable: the first, and the count.
-    dead_ends: Option<(usize, u64)>,
+    dead_ends: Option<(usize, usize)>,
+    /// Likewise for entries that repeat a LID of their table.
+    repeats: Option<(usize, usize)>,
 }
 
 impl<'a> Reader<'a> {
@@ -88,8 +92,21 @@ impl<'a> Reader<'a> {
             }
         }
         let tables = Tables::empty(&dump.topology, None);
-        let (tables_seen, ports, listed_at, entries, dead_ends) = Default::default();
-        Self { dump, by_guid, by_lid, tables, tables_seen, ports, listed_at, entries, dead_ends }
+        let (tables_seen, ports, listed_at, entries, dead_ends, repeats) = Default::default();
+        let is_settled = vec![false; by_lid.len()];
+        Self {
+            dump,
+            by_guid,
+            by_lid,
+            is_settled,
+            tables,
+            tables_seen,
+            ports,
+            listed_at,
+            entries,
+            dead_ends,
+            repeats,
+        }
     }
 
     fn open(&mut self, line: Line<'_>) -> Result<()> {
@@ -128,19 +145,13 @@ impl<'a> Reader<'a> {
             let remedy = "an entry is a hexadecimal LID and a decimal port up to 255, like `0x001a 012`";
             return Err(line.error("this is not a table entry", remedy));
         };
-        let destination = match scanner.until("portguid").and_then(|_| scanner.hex()) {
-            Some(guid) if self.by_guid.contains_key(&guid) => Some(self.by_guid[&guid]),
-            guid => usable_lid(lid).and_then(|lid| self.by_lid[usize::from(lid)]).filter(|&node| {
-                // A switch's port GUID may differ from its node GUID. Otherwise this is some other port.
-                guid.is_none()
-                    || !self.dump.topology.node(node).is_host()
-                    || self.dump.identities[node as usize].guid.is_none()
-            }),
-        };
-        // A port with several LIDs is followed by its lowest.
-        let Some(destination) = destination.filter(|&node| lid < self.listed_at[node as usize]) else {
-            return Ok(());
-        };
+        let Some(destination) = self.destination(lid, scanner) else { return Ok(()) };
+        match lid.cmp(&self.listed_at[destination as usize]) {
+            // A port with several LIDs is followed by its lowest.
+            Ordering::Greater => return Ok(()),
+            Ordering::Equal => self.repeats.get_or_insert((line.number, 0)).1 += 1,
+            Ordering::Less => {}
+        }
         self.listed_at[destination as usize] = lid;
         self.entries += 1;
         let port = self.ports.get(&number).copied();
@@ -149,6 +160,22 @@ impl<'a> Reader<'a> {
         }
         self.tables.set(switch, destination, port);
         Ok(())
+    }
+
+    /// The first comment about a LID settles whose it is: `ibroute` can garble later ones.
+    fn destination(&mut self, lid: u16, mut comment: Scanner<'_>) -> Option<NodeId> {
+        let lid = usize::from(usable_lid(lid)?);
+        if !self.is_settled[lid]
+            && let Some(guid) = comment.until("portguid").and_then(|_| comment.hex())
+        {
+            // A switch's port GUID may differ from the node GUID that the dump gives.
+            let may_be_it = |&node: &NodeId| {
+                !self.dump.topology.node(node).is_host() || self.dump.identities[node as usize].guid.is_none()
+            };
+            self.by_lid[lid] = self.by_guid.get(&guid).copied().or(self.by_lid[lid].filter(may_be_it));
+            self.is_settled[lid] = true;
+        }
+        self.by_lid[lid]
     }
 
     fn warnings(&self) -> Vec<String> {
@@ -175,11 +202,11 @@ impl<'a> Reader<'a> {
         if let Some(&switch) = missing.first() {
             warnings.push(format!("there is no table for {}{}", name(switch), others(missing.len())));
         }
-        if let Some((line, count)) = self.dead_ends {
-            warnings.push(format!(
-                "line {line}{}: an entry leads to a port without a cable",
-                others(count as usize)
-            ));
+        for (lines, oddity) in [
+            (self.dead_ends, "an entry leads to a port without a cable"),
+            (self.repeats, "a table repeats a LID, and the last entry was taken"),
+        ] {
+            warnings.extend(lines.map(|(line, count)| format!("line {line}{}: {oddity}", others(count))));
         }
         warnings
     }

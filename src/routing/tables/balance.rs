@@ -7,7 +7,7 @@ use crate::topology::Topology;
 
 const NONE: u32 = u32::MAX;
 /// Passes that move routes off busy links stop after about this many steps, and never run more often than this.
-const RELIEF_STEPS: usize = 400_000_000;
+const RELIEF_STEPS: usize = 150_000_000;
 const RELIEF_PASSES: usize = 24;
 
 /// How a destination's routes are first laid.
@@ -31,6 +31,8 @@ pub(super) struct Plan<'a> {
     loads: Vec<u64>,
     /// For each host, in the order of the groups, each switch's channel as an offset from its first.
     picks: Vec<u16>,
+    /// The work done so far. It is counted, not timed, so that the routes are the same on any machine.
+    pub steps: usize,
 }
 
 /// The routes to one destination.
@@ -64,8 +66,13 @@ impl Tree {
 impl<'a> Plan<'a> {
     pub fn new(graph: &'a Graph, ranks: Option<Vec<u32>>, layout: Layout) -> Result<Self, Stranded> {
         let hosts: usize = graph.groups.iter().map(|group| group.hosts.len()).sum();
-        let mut plan =
-            Self { graph, ranks, loads: vec![0; graph.channels.len()], picks: vec![0; hosts * graph.len()] };
+        let mut plan = Self {
+            graph,
+            ranks,
+            loads: vec![0; graph.channels.len()],
+            picks: vec![0; hosts * graph.len()],
+            steps: hosts * graph.channels.len() / 4,
+        };
         let mut tree = Tree::new(graph);
         let mut ways_through = vec![0; graph.len()];
         let mut host = 0;
@@ -165,29 +172,31 @@ impl<'a> Plan<'a> {
     pub fn relieve(&mut self) {
         let graph = self.graph;
         let floor = graph.least_possible_peak();
-        let steps = 2 * self.picks.len() + 2 * graph.groups.len() * graph.channels.len();
         let mut tree = Tree::new(graph);
-        for _ in 0..(RELIEF_STEPS / steps.max(1)).clamp(1, RELIEF_PASSES) {
+        for _ in 0..RELIEF_PASSES {
             let (peak, _) = self.score();
-            if peak <= floor {
+            let used = self.loads.iter().filter(|&&load| load > 0).count().max(1) as u64;
+            // One poorly cabled leaf raises the floor, and must not excuse the rest of the fabric.
+            let busy = floor.min(self.loads.iter().sum::<u64>() * 11 / (10 * used));
+            if peak <= busy {
                 return;
             }
-            let busy = floor.max(peak * 2 / 3);
             let mut moved = false;
             let mut host = 0;
             for group in &graph.groups {
+                if self.steps > RELIEF_STEPS {
+                    return;
+                }
+                self.steps += graph.channels.len() + group.hosts.len() * graph.len();
                 let paths = self.paths(&group.homes);
-                group.homes.iter().for_each(|&home| tree.channels[home] = NONE);
+                group.homes.iter().for_each(|&home| (tree.channels[home], tree.costs[home]) = (NONE, 0));
                 for _ in &group.hosts {
                     paths
                         .order
                         .iter()
                         .for_each(|&switch| tree.channels[switch] = self.picked(host, switch) as u32);
                     tree.count_flows(graph, &paths);
-                    for &switch in paths.order.iter().rev() {
-                        moved |= self.move_if_better(switch, paths.choices(switch), busy, &mut tree);
-                    }
-                    self.store(host, &paths, &tree);
+                    moved |= self.relieve_host(host, &paths, busy, &mut tree);
                     host += 1;
                 }
             }
@@ -195,6 +204,28 @@ impl<'a> Plan<'a> {
                 return;
             }
         }
+    }
+
+    fn relieve_host(&mut self, host: usize, paths: &Paths, busy: u64, tree: &mut Tree) -> bool {
+        let is_busy =
+            |&switch: &Switch| tree.flows[switch] > 0 && self.loads[tree.channels[switch] as usize] > busy;
+        if !paths.order.iter().any(is_busy) {
+            return false;
+        }
+        // Switches that no route passes can turn for free, so they offer their best way to the others.
+        for &switch in &paths.order {
+            let current = [tree.channels[switch]];
+            let choices = if tree.flows[switch] == 0 { paths.choices(switch) } else { &current };
+            let cost = |channel: usize| self.loads[channel].max(tree.costs[self.graph.target(channel)]);
+            (tree.channels[switch], tree.costs[switch]) = cheapest(choices, host, cost);
+            self.steps += choices.len() / 2;
+        }
+        let mut moved = false;
+        for &switch in paths.order.iter().rev() {
+            moved |= self.move_if_better(switch, paths.choices(switch), busy, tree);
+        }
+        self.store(host, paths, tree);
+        moved
     }
 
     /// Gives `switch` another next hop if the busiest channel that this touches ends up less busy.
@@ -206,6 +237,7 @@ impl<'a> Plan<'a> {
         {
             return false;
         }
+        self.steps += 4 * choices.len();
         // Both paths have the same length, so they run in step until they meet.
         let apart = |other| {
             tree.path(graph, current).zip(tree.path(graph, other)).take_while(|(old, new)| old != new)

@@ -7,7 +7,7 @@ use super::graph::{Graph, Switch};
 use crate::random::Random;
 
 /// The search for a ranking stops after about this many steps, or this many rankings.
-const SEARCH_STEPS: usize = 40_000_000;
+const SEARCH_STEPS: usize = 30_000_000;
 const SEARCH_TRIES: usize = 400;
 
 fn ranks_of(order: &[Switch]) -> Vec<u32> {
@@ -74,8 +74,6 @@ fn by_adjacency(graph: &Graph, roots: Vec<Switch>, random: &mut Random) -> Vec<S
 /// The best balanced plan among many rankings with one root an island. Such a ranking joins all hosts of any graph.
 pub(super) fn search(graph: &Graph) -> Plan<'_> {
     let islands = graph.islands();
-    let hosts = graph.sources.iter().sum::<u64>() as usize;
-    let tries = (SEARCH_STEPS / (hosts * graph.channels.len()).max(1)).clamp(2, SEARCH_TRIES);
     let floor = graph.least_possible_peak();
     let evaluate = |order: Vec<Switch>| {
         let mut plan = Plan::new(graph, Some(ranks_of(&order)), Layout::LeastLoaded).ok()?;
@@ -91,6 +89,7 @@ pub(super) fn search(graph: &Graph) -> Plan<'_> {
     };
     let first = outwards(graph, islands.iter().filter_map(best_leaf));
     let mut best = evaluate(first).expect("all switches can climb to a single root");
+    let tries = (SEARCH_STEPS / best.2.steps.max(1)).clamp(2, SEARCH_TRIES);
     let mut random = Random::new(0, "ranking", 0);
     for attempt in 1..tries {
         let ((peak, _), order, _) = &best;
