@@ -1,1 +1,19 @@
 //! The Ultra Ethernet transport.
+//!
+//! An [`Endpoint`] serves one port of a host. It joins three layers: [`ses`] gives messages their meaning,
+//! [`pds`] delivers packets, and `congestion::uet` with [`entropy`] decides when and by which path.
+
+mod config;
+mod endpoint;
+mod entropy;
+mod header;
+mod pds;
+mod ses;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use config::Config;
+pub(crate) use endpoint::{Arrival, Endpoint};
+pub(crate) use entropy::Spraying;
+pub(crate) use header::{Control, Extent, Mode, Opcode, Operation, Peer, Request, Ses, Token};
+pub(crate) use ses::{Event, Failure, Placement, Post, Profile, Receive, Refusal, Route, Tag};

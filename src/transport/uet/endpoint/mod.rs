@@ -1,0 +1,152 @@
+//! One port of a host: feed it posts, packets and the time, and poll it for packets and events.
+
+mod initiator;
+mod target;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use self::initiator::Senders;
+use self::target::Receivers;
+use super::ses::Semantics;
+use super::{Config, Control, Event, Peer, Post, Profile, Receive, Refusal, Token};
+use crate::congestion::uet::rccc::Pacer;
+use crate::random::Random;
+use crate::units::Time;
+
+/// What the network says about a packet.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Arrival {
+    pub peer: Peer,
+    pub entropy: u16,
+    /// ECN congestion experienced.
+    pub marked: bool,
+    /// A switch cut off the payload.
+    pub trimmed: bool,
+    /// That switch was the last on the way.
+    pub last_hop: bool,
+}
+
+/// A packet without a SES header, to go ahead of data.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Signal {
+    pub peer: Peer,
+    pub entropy: u16,
+    /// An operation that it concerns.
+    pub token: Token,
+    pub control: Control,
+}
+
+#[derive(Debug)]
+pub(crate) struct Endpoint {
+    config: Arc<Config>,
+    random: Random,
+    signals: VecDeque<Signal>,
+    senders: Senders,
+    receivers: Receivers,
+    pacer: Option<Box<Pacer>>,
+    semantics: Semantics,
+}
+
+impl Endpoint {
+    pub fn new(config: Arc<Config>, mut random: Random) -> Self {
+        let pacer = config.credit.then(|| {
+            Box::new(Pacer::new(
+                &config.path,
+                config.oversubscription,
+                Random::new(random.bits(), "pacer", 0),
+            ))
+        });
+        Self {
+            config,
+            random,
+            signals: VecDeque::new(),
+            senders: Senders::default(),
+            receivers: Receivers::default(),
+            pacer,
+            semantics: Semantics::default(),
+        }
+    }
+
+    /// Starts an operation towards a peer that has `peer_profile`.
+    pub fn post(&mut self, now: Time, post: Post, peer_profile: Profile) -> Result<(), Refusal> {
+        let shared = self.config.profile.min(peer_profile);
+        shared.check(
+            post.operation,
+            post.tag.is_some(),
+            post.route.mode,
+            post.local.length,
+            self.config.path.mtu,
+        )?;
+        self.semantics.post(&self.config, post);
+        self.dispatch(now);
+        Ok(())
+    }
+
+    pub fn post_receive(&mut self, now: Time, receive: Receive) -> Result<(), Refusal> {
+        if let Some(tag) = receive.tag {
+            self.config.profile.check_matching(tag.ignored)?;
+        }
+        self.semantics.post_receive(receive);
+        self.dispatch(now);
+        Ok(())
+    }
+
+    pub fn receive_control(&mut self, now: Time, arrival: Arrival, control: &Control) {
+        match *control {
+            Control::Ack(ref ack) => {
+                self.with_sender(now, arrival.peer, ack.destination, |sender, config, ses| {
+                    sender.on_ack(config, ses, now, ack, arrival.entropy);
+                })
+            }
+            Control::Nack(ref nack) => {
+                self.with_sender(now, arrival.peer, nack.destination, |sender, config, ses| {
+                    sender.on_nack(config, ses, now, nack, arrival.entropy);
+                });
+            }
+            Control::RudiResponse { destination, psn, marked, echo } => {
+                self.with_sender(now, arrival.peer, destination, |sender, config, ses| {
+                    sender.on_rudi_response(config, ses, now, (psn, marked, echo), arrival.entropy);
+                });
+            }
+            Control::Credit { destination, expected, granted } => {
+                self.with_sender(now, arrival.peer, destination, |sender, _, _| {
+                    sender.on_credit(expected, granted)
+                });
+            }
+            Control::Closed { destination, psn } => {
+                self.with_sender(now, arrival.peer, destination, |sender, _, _| sender.on_closed(psn));
+            }
+            Control::Probe(request) => self.on_probe(now, arrival, &request),
+            Control::CreditRequest(request) => self.on_credit_request(now, arrival, &request),
+            Control::Close { request, aborted } => self.on_close(now, arrival, &request, aborted),
+        }
+    }
+
+    #[inline]
+    pub fn poll_control(&mut self) -> Option<Signal> {
+        self.signals.pop_front()
+    }
+
+    #[inline]
+    pub fn poll_event(&mut self) -> Option<Event> {
+        self.semantics.events.pop_front()
+    }
+
+    /// When to call [`Self::on_timeout`]. There may turn out to be nothing to do then.
+    #[inline]
+    pub fn deadline(&self) -> Time {
+        self.senders.deadline().min(self.pacer.as_ref().map_or(Time::NEVER, |pacer| pacer.deadline()))
+    }
+
+    pub fn on_timeout(&mut self, now: Time) {
+        self.wake_senders(now);
+        self.grant_credit(now);
+    }
+
+    /// How many contexts are open, as initiator and as target.
+    #[cfg(test)]
+    pub fn contexts(&self) -> usize {
+        self.senders.len() + self.receivers.len()
+    }
+}

@@ -1,0 +1,213 @@
+//! What the initiator does when no answer comes: timeouts, fast loss detection and closing.
+
+use super::sender::{Phase, Sender};
+use crate::random::Random;
+use crate::transport::uet::entropy::Verdict;
+use crate::transport::uet::header::{Ack, Echo};
+use crate::transport::uet::ses::Semantics;
+use crate::transport::uet::{Config, Control, Failure, Mode, Request};
+use crate::units::Time;
+
+/// The least reordering, in packets, that is taken for loss.
+const LEAST_REORDERING: u64 = 5;
+
+#[derive(Debug)]
+pub(super) struct Timers {
+    /// No later than the first timeout of a packet in flight.
+    loss: Time,
+    probe: Time,
+    /// When to ask for credit, to close an idle context, or to repeat the close.
+    chore: Time,
+    probed_at: Time,
+    /// Reordering has been judged for the PSNs below this.
+    judged: u64,
+    /// Credit requests or closes since the last answer.
+    unanswered: u8,
+    /// Credit requests since the last new credit.
+    fruitless: u8,
+}
+
+impl Timers {
+    pub fn new(first: u64) -> Self {
+        let never = Time::NEVER;
+        Self {
+            loss: never,
+            probe: never,
+            chore: never,
+            probed_at: never,
+            judged: first,
+            unanswered: 0,
+            fruitless: 0,
+        }
+    }
+
+    pub fn closing() -> Self {
+        Self { chore: Time::ZERO, ..Self::new(0) }
+    }
+
+    #[inline]
+    pub fn on_sent(&mut self, config: &Config, now: Time, losses: u8) {
+        self.loss = self.loss.min(now + config.backoff(losses));
+    }
+
+    pub fn on_credit(&mut self, new: bool) {
+        self.unanswered = 0;
+        if new {
+            self.fruitless = 0;
+            self.chore = Time::NEVER;
+        }
+    }
+}
+
+impl Sender {
+    /// Sets the timers that depend on what the context is waiting for, and gives the earliest of all.
+    #[inline]
+    pub fn arm(&mut self, config: &Config, now: Time) -> Time {
+        if self.is_open() {
+            let wait = if self.queue.is_empty() {
+                if !self.route.shared {
+                    self.close(false);
+                }
+                Some(config.idle_timeout)
+            } else {
+                self.starved().then(|| config.backoff(self.timers.fruitless))
+            };
+            self.timers.chore = wait.map_or(Time::NEVER, |wait| self.timers.chore.min(now + wait));
+        }
+        self.timers.loss.min(self.timers.probe).min(self.timers.chore)
+    }
+
+    /// A lost grant or request would leave it waiting for ever.
+    #[inline]
+    fn starved(&self) -> bool {
+        self.credit.as_ref().is_some_and(|credit| !credit.allows()) && self.backlog() > 0
+    }
+
+    /// The control packet to send, if any, and its entropy.
+    pub fn on_timeout(
+        &mut self,
+        config: &Config,
+        semantics: &mut Semantics,
+        now: Time,
+        random: &mut Random,
+    ) -> Option<(Control, u16)> {
+        if self.timers.loss <= now {
+            self.expire(config, semantics, now);
+        }
+        let control = if self.timers.chore <= now {
+            self.do_chore(config, semantics, now)?
+        } else if self.timers.probe <= now {
+            self.probe(config, now)?
+        } else {
+            return None;
+        };
+        Some((control, self.entropy.next(random)))
+    }
+
+    fn expire(&mut self, config: &Config, semantics: &mut Semantics, now: Time) {
+        let mut earliest = Time::NEVER;
+        for psn in self.outstanding.range() {
+            let Some(&mut sent) = self.outstanding.flying(psn) else { continue };
+            let due = sent.at + config.backoff(sent.losses);
+            if due <= now {
+                self.entropy.learn(now, sent.entropy, Verdict::TimedOut);
+                self.declare_lost(config, semantics, psn);
+            } else {
+                earliest = earliest.min(due);
+            }
+        }
+        if self.is_open() {
+            // A coarse clock bounds the number of scans when a whole window is lost.
+            self.timers.loss = earliest.max(now + config.timeout / 32);
+        }
+    }
+
+    /// Packet `psn` has vanished, if it is still in flight.
+    fn declare_lost(&mut self, config: &Config, semantics: &mut Semantics, psn: u64) {
+        let Some(sent) = self.outstanding.flying(psn) else { return };
+        if sent.losses >= config.retries {
+            return self.abort(semantics, Failure::RetriesExhausted, None);
+        }
+        sent.losses += 1;
+        let bytes = sent.bytes;
+        self.shrink_window(config, bytes);
+        self.stalled = false;
+        for psn in psn..if self.route.mode == Mode::Rod { self.next_psn() } else { psn + 1 } {
+            self.outstanding.lose(psn);
+            if let Some(sent) = self.outstanding.get(psn) {
+                sent.stale_nacks = 0;
+            }
+        }
+    }
+
+    /// Spraying reorders packets by up to a window. A packet overtaken by more than that is lost, and so
+    /// is an old one when a probe finds the queues short.
+    pub(super) fn detect_losses(
+        &mut self,
+        config: &Config,
+        semantics: &mut Semantics,
+        now: Time,
+        ack: &Ack,
+        answered: u64,
+    ) {
+        let path = &config.path;
+        let patience = path.round_trip + config.target_delay;
+        let window = self.window.as_ref().map_or(f64::MAX, |nscc| 1.5 * nscc.window() as f64);
+        let reordering = ((window.min(path.max_window()) / f64::from(path.mtu)) as u64).max(LEAST_REORDERING);
+        let range = self.outstanding.range();
+        if ack.echo == Echo::Probe {
+            let probed_at = std::mem::replace(&mut self.timers.probed_at, Time::NEVER);
+            if probed_at <= now && now - probed_at < patience {
+                for psn in range {
+                    if self.outstanding.flying(psn).is_some_and(|sent| sent.at + patience <= probed_at) {
+                        self.declare_lost(config, semantics, psn);
+                    }
+                }
+            }
+        } else if u64::from(ack.out_of_order) >= reordering {
+            let overtaken = answered.saturating_sub(reordering).min(range.end);
+            for psn in self.timers.judged.max(range.start)..overtaken {
+                if self.outstanding.flying(psn).is_some_and(|sent| sent.transmissions == 1) {
+                    self.declare_lost(config, semantics, psn);
+                }
+            }
+            self.timers.judged = self.timers.judged.max(overtaken);
+        }
+        if self.is_open() {
+            self.timers.probe = now + if self.backlog() == 0 { patience } else { path.round_trip * 3 };
+        }
+    }
+
+    fn probe(&mut self, config: &Config, now: Time) -> Option<Control> {
+        if self.outstanding.len() == 0 || self.stalled {
+            self.timers.probe = Time::NEVER;
+            return None;
+        }
+        self.timers.probe = now + config.path.round_trip * 5;
+        self.timers.probed_at = now;
+        Some(Control::Probe(self.request(self.next_psn())))
+    }
+
+    fn do_chore(&mut self, config: &Config, semantics: &mut Semantics, now: Time) -> Option<Control> {
+        let exhausted = self.timers.unanswered > config.retries;
+        let request = self.request(self.next_psn());
+        match self.phase {
+            Phase::Open if self.queue.is_empty() => self.close(false),
+            Phase::Open if exhausted => self.abort(semantics, Failure::RetriesExhausted, None),
+            Phase::Open => {
+                self.timers.unanswered += 1;
+                self.timers.fruitless = self.timers.fruitless.saturating_add(1);
+                self.timers.chore = Time::NEVER;
+                let credit_target = self.credit_target(config, 1);
+                return Some(Control::CreditRequest(Request { credit_target, ..request }));
+            }
+            Phase::Closing { aborted } if !exhausted => {
+                self.timers.chore = now + config.backoff(self.timers.unanswered);
+                self.timers.unanswered += 1;
+                return Some(Control::Close { request, aborted });
+            }
+            Phase::Closing { .. } | Phase::Closed => self.phase = Phase::Closed,
+        }
+        None
+    }
+}

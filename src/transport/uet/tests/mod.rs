@@ -1,0 +1,5 @@
+//! Endpoints on a virtual clock, joined by a network that misbehaves.
+
+mod delivery;
+mod network;
+mod semantics;
