@@ -9,6 +9,7 @@ const NONE: u32 = u32::MAX;
 /// Passes that move routes off busy links stop after about this many steps, and never run more often than this.
 const RELIEF_STEPS: usize = 150_000_000;
 const RELIEF_PASSES: usize = 24;
+const GENTLE_PASSES: usize = 3;
 
 /// How a destination's routes are first laid.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -151,7 +152,7 @@ impl<'a> Plan<'a> {
                     let cost = |channel: usize| self.loads[channel] + tree.costs[graph.target(channel)];
                     let (channel, cost) = cheapest(paths.choices(switch), turn, cost);
                     let climbs = ranks[graph.target(channel as usize)] < ranks[switch];
-                    (channel, if climbs { cost & OFF_THE_WAY } else { OFF_THE_WAY })
+                    (channel, if climbs && cost < OFF_THE_WAY { 0 } else { cost | OFF_THE_WAY })
                 }
             };
         }
@@ -173,7 +174,11 @@ impl<'a> Plan<'a> {
         let graph = self.graph;
         let floor = graph.least_possible_peak();
         let mut tree = Tree::new(graph);
-        for _ in 0..RELIEF_PASSES {
+        let last_step = self.steps + RELIEF_STEPS;
+        // Where passes are cheap, the first ones touch only the worst links, which disturbs the rest less.
+        let pass_steps = self.picks.len() + graph.groups.len() * graph.channels.len();
+        let gentle_passes = if pass_steps * RELIEF_PASSES < RELIEF_STEPS { GENTLE_PASSES } else { 0 };
+        for pass in 0..RELIEF_PASSES {
             let (peak, _) = self.score();
             let used = self.loads.iter().filter(|&&load| load > 0).count().max(1) as u64;
             // One poorly cabled leaf raises the floor, and must not excuse the rest of the fabric.
@@ -181,10 +186,11 @@ impl<'a> Plan<'a> {
             if peak <= busy {
                 return;
             }
+            let busy = if pass < gentle_passes { busy.midpoint(peak) } else { busy };
             let mut moved = false;
             let mut host = 0;
             for group in &graph.groups {
-                if self.steps > RELIEF_STEPS {
+                if self.steps > last_step {
                     return;
                 }
                 self.steps += graph.channels.len() + group.hosts.len() * graph.len();
@@ -200,7 +206,7 @@ impl<'a> Plan<'a> {
                     host += 1;
                 }
             }
-            if !moved {
+            if !moved && pass >= gentle_passes {
                 return;
             }
         }

@@ -19,7 +19,7 @@ pub(crate) enum Engine {
     Auto,
     /// Shortest paths, which may form credit loops.
     Minhop,
-    /// Up towards the central switches, then down.
+    /// Up towards the roots, then down.
     Updn,
     /// Fat trees, with or without missing links.
     Ftree,
@@ -87,12 +87,17 @@ fn balanced(graph: &Graph, ranks: Option<Vec<u32>>) -> Option<Plan<'_>> {
     Some(plan)
 }
 
-/// The roots are all the central switches if that joins every pair of hosts, and otherwise one of them.
+/// The roots are the first of these that joins every pair of hosts: the top tier, the central switches, one of them.
 fn up_down(graph: &Graph) -> Plan<'_> {
-    let centres = ranking::centres(graph);
-    balanced(graph, Some(ranking::from_roots(graph, centres.concat())))
-        .or_else(|| balanced(graph, Some(ranking::from_roots(graph, centres.iter().map(|centre| centre[0])))))
-        .expect("all switches can climb to a single root")
+    let from_centres = || {
+        let centres = ranking::centres(graph);
+        balanced(graph, Some(ranking::from_roots(graph, centres.concat()))).or_else(|| {
+            balanced(graph, Some(ranking::from_roots(graph, centres.iter().map(|centre| centre[0]))))
+        })
+    };
+    let tiers = graph.distances(graph.leaves());
+    let from_top = tiers.contains(&1).then(|| balanced(graph, Some(ranking::by_tier(graph, &tiers))));
+    from_top.flatten().or_else(from_centres).expect("all switches can climb to a single root")
 }
 
 fn fat_tree<'a>(topology: &Topology, graph: &'a Graph) -> Result<Plan<'a>> {

@@ -9,6 +9,8 @@ use crate::random::Random;
 /// The search for a ranking stops after about this many steps, or this many rankings.
 const SEARCH_STEPS: usize = 30_000_000;
 const SEARCH_TRIES: usize = 400;
+/// At least this many rankings are made anew before the best is refined.
+const FRESH_STARTS: usize = 8;
 
 fn ranks_of(order: &[Switch]) -> Vec<u32> {
     let mut ranks = vec![0; order.len()];
@@ -98,9 +100,9 @@ pub(super) fn search(graph: &Graph) -> Plan<'_> {
         }
         let roots = islands.iter().map(|island| island[random.below(island.len() as u64) as usize]).collect();
         let order = match attempt {
-            1 => outwards(graph, centres(graph).iter().map(|centre| centre[0])),
-            _ if attempt > tries / 3 => nudged(order, &mut random),
-            _ if attempt % 2 == 0 => by_adjacency(graph, roots, &mut random),
+            1 if graph.sources.contains(&0) => outwards(graph, centres(graph).iter().map(|centre| centre[0])),
+            _ if attempt > (tries / 3).max(FRESH_STARTS) => nudged(order, &mut random),
+            _ if attempt % 4 != 0 => by_adjacency(graph, roots, &mut random),
             _ => outwards(graph, roots),
         };
         if let Some(candidate) = evaluate(order).filter(|candidate| candidate.0 < best.0) {
