@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// The caller's number for another endpoint.
-pub(crate) type Peer = u32;
+pub(crate) type Peer = u64;
 /// The initiator's name for an operation. It travels as the message id, so it is unique until the end.
 pub(crate) type Token = u32;
 

@@ -18,6 +18,8 @@ use crate::units::Time;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Arrival {
     pub peer: Peer,
+    /// Labels the control packets that this one causes.
+    pub token: Token,
     pub entropy: u16,
     /// ECN congestion experienced.
     pub marked: bool,

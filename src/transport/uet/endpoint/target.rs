@@ -7,7 +7,7 @@ use super::{Arrival, Endpoint, Signal};
 use crate::congestion::uet::oversubscription::Sample;
 use crate::transport::uet::header::{Echo, Nack, NackCode};
 use crate::transport::uet::pds::Receiver;
-use crate::transport::uet::{Control, Extent, Mode, Peer, Placement, Request, Ses, Token};
+use crate::transport::uet::{Control, Extent, Mode, Peer, Placement, Request, Ses};
 use crate::units::{Span, Time};
 
 /// No packet is taken to live longer in the network. A closed context is remembered for this long, or a
@@ -63,7 +63,7 @@ impl Endpoint {
             if request.mode != Mode::Uud {
                 let nack =
                     Nack { destination: request.source, psn: request.psn, code, marked: arrival.marked };
-                self.answer(arrival, ses.token, Control::Nack(nack));
+                self.answer(arrival, Control::Nack(nack));
             }
             None
         })
@@ -79,13 +79,12 @@ impl Endpoint {
         may_access: impl FnOnce(Extent) -> bool,
     ) -> Result<Option<Placement>, NackCode> {
         let Arrival { peer, marked, trimmed, last_hop, .. } = arrival;
-        let number = self.find_receiver(now, peer, request)?;
+        let number = self.find_receiver(now, arrival, request)?;
         if let Some(pacer) = &mut self.pacer {
             pacer.observe(now, if trimmed { Sample::Trimmed { last_hop } } else { Sample::Whole { marked } });
             pacer.request(now, number, request.credit_target, trimmed);
         }
         let receiver = &mut self.receivers.contexts[number.into()];
-        receiver.token = ses.token;
         let mut placement = None;
         if !receiver.has(request.psn) {
             if trimmed {
@@ -99,7 +98,7 @@ impl Endpoint {
             }
         }
         let ack = receiver.acknowledge(number, request, marked && !trimmed, echo(request));
-        self.answer(arrival, ses.token, Control::Ack(ack));
+        self.answer(arrival, Control::Ack(ack));
         Ok(placement)
     }
 
@@ -119,22 +118,27 @@ impl Endpoint {
             let Request { source: destination, psn, .. } = *request;
             let response =
                 Control::RudiResponse { destination, psn, marked: arrival.marked, echo: echo(request) };
-            self.answer(arrival, ses.token, response);
+            self.answer(arrival, response);
         }
         Ok(placement)
     }
 
     /// An answer carries its request's entropy, which tells the initiator which path it judges.
     #[inline]
-    fn answer(&mut self, arrival: Arrival, token: Token, control: Control) {
-        self.signals.push_back(Signal { peer: arrival.peer, entropy: arrival.entropy, token, control });
+    fn answer(&mut self, arrival: Arrival, control: Control) {
+        let Arrival { peer, entropy, token, .. } = arrival;
+        self.signals.push_back(Signal { peer, entropy, token, control });
     }
 
     #[inline]
-    fn find_receiver(&mut self, now: Time, peer: Peer, request: &Request) -> Result<u16, NackCode> {
+    fn find_receiver(&mut self, now: Time, arrival: Arrival, request: &Request) -> Result<u16, NackCode> {
+        let peer = arrival.peer;
         let number = if request.syn { self.open_receiver(now, peer, request)? } else { request.destination };
-        match self.receivers.contexts.get(number.into()) {
-            Some(receiver) if receiver.owns(peer, request) => Ok(number),
+        match self.receivers.contexts.get_mut(number.into()) {
+            Some(receiver) if receiver.owns(peer, request) => {
+                receiver.token = arrival.token;
+                Ok(number)
+            }
             _ => Err(NackCode::UnknownContext),
         }
     }
@@ -149,7 +153,7 @@ impl Endpoint {
                 0 if open => return Ok(known.number),
                 ..=0 => return Err(NackCode::UnknownContext),
                 // The initiator has given up on closing the old one.
-                _ if open => _ = self.close_receiver(now, known.number, true),
+                _ if open => self.close_receiver(now, known.number, true),
                 _ => {}
             }
         }
@@ -171,7 +175,7 @@ impl Endpoint {
         Ok(number)
     }
 
-    fn close_receiver(&mut self, now: Time, number: u16, aborted: bool) -> Token {
+    fn close_receiver(&mut self, now: Time, number: u16, aborted: bool) {
         let receiver = self.receivers.contexts.remove(number.into());
         if let Some(known) = self.receivers.openings.get_mut(&(receiver.peer, receiver.source)) {
             known.forget_at = now + PACKET_LIFETIME;
@@ -182,25 +186,25 @@ impl Endpoint {
         if aborted {
             self.semantics.on_context_aborted(receiver.serial);
         }
-        receiver.token
     }
 
     pub(super) fn on_close(&mut self, now: Time, arrival: Arrival, request: &Request, aborted: bool) {
-        let known = self.find_receiver(now, arrival.peer, request);
-        let token = known.map_or(0, |number| self.close_receiver(now, number, aborted));
-        self.answer(arrival, token, Control::Closed { destination: request.source, psn: request.psn });
+        if let Ok(number) = self.find_receiver(now, arrival, request) {
+            self.close_receiver(now, number, aborted);
+        }
+        self.answer(arrival, Control::Closed { destination: request.source, psn: request.psn });
     }
 
     pub(super) fn on_probe(&mut self, now: Time, arrival: Arrival, request: &Request) {
-        let Ok(number) = self.find_receiver(now, arrival.peer, request) else { return };
+        let Ok(number) = self.find_receiver(now, arrival, request) else { return };
         let receiver = &mut self.receivers.contexts[number.into()];
-        let (token, ack) = (receiver.token, receiver.acknowledge(number, request, false, Echo::Probe));
-        self.answer(arrival, token, Control::Ack(ack));
+        let ack = receiver.acknowledge(number, request, false, Echo::Probe);
+        self.answer(arrival, Control::Ack(ack));
     }
 
     /// Repeats the last grant at once, in case that was lost, and gives the context a turn.
     pub(super) fn on_credit_request(&mut self, now: Time, arrival: Arrival, request: &Request) {
-        let Ok(number) = self.find_receiver(now, arrival.peer, request) else { return };
+        let Ok(number) = self.find_receiver(now, arrival, request) else { return };
         if let Some(pacer) = &mut self.pacer {
             pacer.request(now, number, request.credit_target, true);
             let granted = pacer.granted(number);

@@ -5,7 +5,7 @@ use crate::random::Random;
 use crate::transport::uet::entropy::Verdict;
 use crate::transport::uet::header::{Ack, Echo};
 use crate::transport::uet::ses::Semantics;
-use crate::transport::uet::{Config, Control, Failure, Mode, Request};
+use crate::transport::uet::{Config, Control, Event, Failure, Mode, Request};
 use crate::units::Time;
 
 /// The least reordering, in packets, that is taken for loss.
@@ -105,17 +105,19 @@ impl Sender {
     }
 
     fn expire(&mut self, config: &Config, semantics: &mut Semantics, now: Time) {
-        let mut earliest = Time::NEVER;
+        let (mut earliest, mut expired) = (Time::NEVER, false);
         for psn in self.outstanding.range() {
             let Some(&mut sent) = self.outstanding.flying(psn) else { continue };
             let due = sent.at + config.backoff(sent.losses);
             if due <= now {
+                expired = true;
                 self.entropy.learn(now, sent.entropy, Verdict::TimedOut);
                 self.declare_lost(config, semantics, psn);
             } else {
                 earliest = earliest.min(due);
             }
         }
+        semantics.events.extend(expired.then_some(Event::TimedOut { token: self.token }));
         if self.is_open() {
             // A coarse clock bounds the number of scans when a whole window is lost.
             self.timers.loss = earliest.max(now + config.timeout / 32);

@@ -44,6 +44,8 @@ pub(crate) enum Event {
     Completed { token: Token },
     /// At the initiator.
     Failed { token: Token, failure: Failure },
+    /// For statistics: packets of this operation, or of others in its context, went unanswered.
+    TimedOut { token: Token },
     /// At the target: its part in `peer`'s operation failed, and `peer` may never hear of that.
     ReplyFailed { peer: Peer, token: Token },
 }

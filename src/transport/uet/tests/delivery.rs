@@ -84,7 +84,10 @@ fn assert_exactly_once(seed: u64, network: &Network, posts: &[Post]) {
         let once = |host, count| copies(network, post, host, count).iter().all(|&copies| copies == 1);
         for count in [completed[0], network.placed.len()] {
             assert!(read || once(1, count), "seed {seed}: {post:?}");
-            assert!(!post.operation.fetches() || once(2 * (post.token % 2), count), "seed {seed}: {post:?}");
+            assert!(
+                !post.operation.fetches() || once(2 * Peer::from(post.token % 2), count),
+                "seed {seed}: {post:?}"
+            );
         }
         assert!(read || once(1, delivered[0]), "seed {seed}: delivered early: {post:?}");
     }
@@ -176,7 +179,7 @@ fn a_late_first_packet_does_not_reopen_a_closed_context() {
     let mut network = Network::pair(&config(true, false));
     network.post(0, post(7, Operation::Atomic, Mode::Rud, 8));
     network.run();
-    let arrival = Arrival { peer: 0, entropy: 0, marked: false, trimmed: false, last_hop: false };
+    let arrival = Arrival { peer: 0, token: 7, entropy: 0, marked: false, trimmed: false, last_hop: false };
     network.deliver(1, arrival, network.sent[0]);
     network.run();
     assert_eq!((network.placed.len(), network.hosts[1].contexts()), (1, 0));

@@ -184,7 +184,9 @@ impl Network {
             self.send(host, data.peer, data.entropy, Packet::Data(data.request, data.ses));
         }
         while let Some(event) = self.hosts[host].poll_event() {
-            self.events.push((event, self.now, self.placed.len()));
+            if !matches!(event, Event::TimedOut { .. }) {
+                self.events.push((event, self.now, self.placed.len()));
+            }
         }
     }
 
@@ -198,7 +200,7 @@ impl Network {
             }
             let (marked, trimmed, last_hop) =
                 (random.chance(marking), random.chance(trimming), random.chance(0.5));
-            let arrival = Arrival { peer: from as Peer, entropy, marked, trimmed, last_hop };
+            let arrival = Arrival { peer: from as Peer, token: 0, entropy, marked, trimmed, last_hop };
             // A copy can come long after its context has closed.
             let at = self.now + PATH.round_trip / 2 + Span(random.below(jitter.0 * (1 + 50 * copy) + 1));
             self.wire.insert((at, 2 * self.sent.len() as u64 + copy), (to, arrival, packet));
