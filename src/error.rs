@@ -56,6 +56,17 @@ impl Error {
         self
     }
 
+    /// Says what the cause is about: a key, or a step.
+    pub(crate) fn about(mut self, subject: &str) -> Self {
+        self.0.cause = format!("{subject}: {}", self.0.cause);
+        self
+    }
+
+    /// Whether the error names a file already.
+    pub(crate) fn is_placed(&self) -> bool {
+        self.0.file.is_some()
+    }
+
     /// Whether the input or the machine is at fault.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind

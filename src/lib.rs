@@ -1,14 +1,31 @@
-//! A lab for the networks under AI and HPC clusters.
+//! A lab for the networks under AI and HPC clusters: simulate a fabric packet by packet.
+//!
+//! ```
+//! let mut scenario = rdmalab::Scenario::from_toml("example", r#"
+//!     topology = { kind = "star", hosts = 9 }
+//!     traffic = [{ pattern = "incast", size = "1MB" }]
+//! "#)?;
+//! scenario.set("topology.rate", "100G")?;
+//! let results = rdmalab::run(&scenario, 1)?;
+//! assert_eq!(results.outcome(), rdmalab::Outcome::Completed);
+//! println!("{}", results.summary_json());
+//! # Ok::<(), rdmalab::Error>(())
+//! ```
 
 mod error;
 mod files;
 mod random;
 mod units;
 
+mod analysis;
 mod congestion;
 mod doctor;
+mod experiment;
 mod formats;
+mod report;
 mod routing;
+mod scenario;
+mod sim;
 mod subnet;
 mod topology;
 mod transport;
@@ -18,4 +35,7 @@ mod workload;
 #[doc(hidden)]
 pub mod cli;
 
+pub use analysis::Outcome;
 pub use error::{Error, ErrorKind};
+pub use experiment::{Results, run};
+pub use scenario::Scenario;

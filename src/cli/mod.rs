@@ -1,6 +1,11 @@
 //! The command line: argument parsing and printing only.
 
+mod check;
+mod example;
 mod fabric;
+mod import;
+mod progress;
+mod run;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -19,6 +24,14 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Simulate a scenario, and say what happened and why
+    Run(run::Arguments),
+    /// Validate a scenario, and estimate the time and memory that it needs
+    Check(check::Arguments),
+    /// List the built-in scenarios, or print one
+    Example(example::Arguments),
+    /// Turn another simulator's input files into a scenario
+    Import(import::Arguments),
     /// Check or route an InfiniBand fabric from its dump
     Fabric(fabric::Arguments),
 }
@@ -34,6 +47,10 @@ enum Status {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let result = match Arguments::parse().command {
+        Command::Run(arguments) => run::execute(arguments),
+        Command::Check(arguments) => check::execute(&arguments),
+        Command::Example(arguments) => example::execute(&arguments),
+        Command::Import(arguments) => import::execute(&arguments),
         Command::Fabric(arguments) => fabric::execute(arguments),
     };
     match result {

@@ -20,76 +20,69 @@ pub(crate) fn write_file(
     is_ours: impl Fn(&str) -> bool,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<()> {
+    check_replaceable(path, inputs, is_ours)?;
     let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-    if target.exists() {
-        if inputs.iter().any(|input| fs::canonicalize(input).is_ok_and(|input| input == target)) {
-            return Err(refusal(path, "the output would replace an input"));
-        }
-        if !head(&target).is_some_and(|head| head.is_empty() || is_ours(&head)) {
-            return Err(refusal(path, "the output would replace a file of another kind"));
-        }
-    }
-    let folder = parent(&target);
-    fs::create_dir_all(folder).map_err(|error| unwritable(path, &error))?;
-    let staging = staging_in(folder).map_err(|error| unwritable(path, &error))?;
-    let staged = staging.path().join("new");
-    fill(&staged, write).and_then(|()| fs::rename(&staged, &target)).map_err(|error| unwritable(path, &error))
+    let replace = || {
+        fs::create_dir_all(parent(&target))?;
+        let staging = staging_in(parent(&target))?;
+        fill(&staging.path().join("new"), write)?;
+        fs::rename(staging.path().join("new"), &target)
+    };
+    replace().map_err(|error| unwritable(path, &error))
 }
 
-/// A folder of results, claimed before the work starts and put in place when it is complete.
+/// A folder of results, claimed before the work starts. No file in it changes until all new ones are whole.
 #[derive(Debug)]
 pub(crate) struct OutputFolder {
-    target: PathBuf,
-    staging: TempDir,
+    path: PathBuf,
+    staged: Vec<(TempDir, String)>,
 }
 
 impl OutputFolder {
-    /// Proves that the folder can be written.
-    ///
-    /// An existing folder may hold only what `is_ours` knows by name and start, and none of `inputs`.
-    pub fn claim(path: &Path, inputs: &[&Path], is_ours: impl Fn(&str, &str) -> bool) -> Result<Self> {
-        let failed = |error: io::Error| unwritable(path, &error);
+    /// Makes the folder, and proves that it can be written.
+    pub fn claim(path: &Path) -> Result<Self> {
         if path.exists() && !path.is_dir() {
             return Err(refusal(path, "the output folder's name belongs to a file"));
         }
-        fs::create_dir_all(path).map_err(failed)?;
-        let target = fs::canonicalize(path).map_err(failed)?;
-        if inputs.iter().any(|input| fs::canonicalize(input).is_ok_and(|input| input.starts_with(&target))) {
-            return Err(refusal(path, "the output folder holds an input, which the results would replace"));
-        }
-        for entry in fs::read_dir(&target).map_err(failed)? {
-            let entry = entry.map_err(failed)?;
-            let name = entry.file_name().to_string_lossy().into_owned();
-            if !is_ours(&name, &head(&entry.path()).unwrap_or_default()) {
-                return Err(refusal(
-                    path,
-                    &format!("the output folder holds `{name}`, which is not a result"),
-                ));
-            }
-        }
-        // Replacing the folder needs the right to write both in it and beside it.
-        staging_in(&target).map_err(failed)?;
-        let staging = staging_in(parent(&target)).map_err(failed)?;
-        fs::create_dir(staging.path().join("new")).map_err(failed)?;
-        Ok(Self { target, staging })
+        fs::create_dir_all(path).and_then(|()| staging_in(path)).map_err(|error| unwritable(path, &error))?;
+        Ok(Self { path: path.to_owned(), staged: Vec::new() })
     }
 
-    pub fn write(&self, name: &str, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-        fill(&self.staging.path().join("new").join(name), write)
-            .map_err(|error| unwritable(&self.target.join(name), &error))
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
-    /// Puts the new results in place of the old.
+    /// Proves that a file to come will replace no input, and nothing but what `is_ours` knows by its start.
+    pub fn reserve(&self, name: &str, inputs: &[&Path], is_ours: impl Fn(&str) -> bool) -> Result<()> {
+        check_replaceable(&self.path.join(name), inputs, is_ours)
+    }
+
+    pub fn stage(&mut self, name: &str, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+        let failed = |error| unwritable(&self.path.join(name), &error);
+        let staging = staging_in(&self.path).map_err(failed)?;
+        fill(&staging.path().join(name), write).map_err(failed)?;
+        self.staged.push((staging, name.to_owned()));
+        Ok(())
+    }
+
+    /// Puts the staged files in place, in the order in which they were staged.
     pub fn commit(self) -> Result<()> {
-        let (new, old) = (self.staging.path().join("new"), self.staging.path().join("old"));
-        let had_old = fs::rename(&self.target, &old).is_ok();
-        fs::rename(&new, &self.target).map_err(|error| {
-            if had_old {
-                let _ = fs::rename(&old, &self.target);
-            }
-            unwritable(&self.target, &error)
+        self.staged.iter().try_for_each(|(staging, name)| {
+            let target = self.path.join(name);
+            fs::rename(staging.path().join(name), &target).map_err(|error| unwritable(&target, &error))
         })
     }
+}
+
+fn check_replaceable(path: &Path, inputs: &[&Path], is_ours: impl Fn(&str) -> bool) -> Result<()> {
+    let Ok(target) = fs::canonicalize(path) else { return Ok(()) };
+    if inputs.iter().any(|input| fs::canonicalize(input).is_ok_and(|input| input == target)) {
+        return Err(refusal(path, "the output would replace an input"));
+    }
+    if !head(&target).is_some_and(|head| head.is_empty() || is_ours(&head)) {
+        return Err(refusal(path, "the output would replace a file of another kind"));
+    }
+    Ok(())
 }
 
 fn fill(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {

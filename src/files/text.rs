@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 
 /// The most text that one file may hold, after decompression.
 const MAX_BYTES: u64 = 1 << 30;
+const COLOUR_START: &str = "\x1b[";
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// A file's text with `\n` line ends, and the name to use in errors.
@@ -55,6 +56,9 @@ impl Text {
         if content.contains(['\u{a0}', '\u{feff}']) {
             content = content.replace('\u{a0}', " ").replace('\u{feff}', "");
         }
+        if content.contains(COLOUR_START) {
+            content = without_colours(&content);
+        }
         Self { path: path.into(), content }
     }
 
@@ -100,6 +104,17 @@ impl Line<'_> {
     }
 }
 
+/// Text copied from a terminal may keep its control sequences.
+fn without_colours(text: &str) -> String {
+    let mut parts = text.split(COLOUR_START);
+    let first = parts.next().unwrap_or_default();
+    let after_sequence = |part| {
+        let rest = str::trim_start_matches(part, |c: char| c.is_ascii_digit() || ";:?".contains(c));
+        rest.strip_prefix(|c: char| c.is_ascii_alphabetic()).unwrap_or(rest)
+    };
+    std::iter::once(first).chain(parts.map(after_sequence)).collect()
+}
+
 fn read_bounded(path: &Path, reader: impl Read) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     reader.take(MAX_BYTES + 1).read_to_end(&mut bytes).map_err(|error| unreadable(path, &error))?;
@@ -132,6 +147,7 @@ mod tests {
         assert_eq!(clean, [(1, "a 1".to_owned()), (3, "b 2".to_owned())]);
         assert_eq!(lines_of(b"\xef\xbb\xbfa 1\r\n\r\nb 2"), clean);
         assert_eq!(lines_of(b"a 1\r\rb 2\r"), clean);
+        assert_eq!(lines_of(b"\x1b[1;31ma\x1b[0m 1\n\nb 2"), clean);
         let utf16: Vec<u8> = "\u{feff}a 1\n\nb 2".encode_utf16().flat_map(u16::to_le_bytes).collect();
         assert_eq!(lines_of(&utf16), clean);
         let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());

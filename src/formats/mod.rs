@@ -1,4 +1,6 @@
 //! Other tools' files, one format a file.
 
+pub(crate) mod cdf;
 pub(crate) mod htsim;
 pub(crate) mod infiniband;
+pub(crate) mod ns3;

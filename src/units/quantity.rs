@@ -68,7 +68,11 @@ macro_rules! serde_as_text {
     ($type:ty, $expecting:literal) => {
         impl serde::Serialize for $type {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
-                serializer.serialize_str(&self.exact())
+                let text = self.exact();
+                match text.parse() {
+                    Ok(count) => serializer.serialize_i64(count),
+                    Err(_) => serializer.serialize_str(&text),
+                }
             }
         }
 

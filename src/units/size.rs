@@ -21,8 +21,8 @@ impl Bytes {
             bytes if bytes > 0 && bytes % (1 << 20) == 0 && bytes % 1000 != 0 => {
                 format!("{}MiB", bytes >> 20)
             }
-            bytes if bytes % 1000 == 0 => quantity::exact(bytes, &UNITS),
-            bytes => format!("{bytes}B"),
+            bytes if bytes >= 10_000 && bytes % 1000 == 0 => quantity::exact(bytes, &UNITS),
+            bytes => bytes.to_string(),
         }
     }
 }

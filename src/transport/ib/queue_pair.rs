@@ -192,12 +192,20 @@ impl QueuePair {
         self.requester.deadline
     }
 
-    pub fn on_timeout(&mut self, now: Time) {
-        if now >= self.deadline()
-            && let Err(failure) = self.requester.on_timeout(&self.config)
-        {
+    /// Says whether an acknowledgement was overdue.
+    pub fn on_timeout(&mut self, now: Time) -> bool {
+        if now < self.deadline() || self.requester.end_backoff() {
+            return false;
+        }
+        if let Err(failure) = self.requester.retry(&self.config) {
             self.fail(failure);
         }
+        true
+    }
+
+    /// Whether a read or an atomic of the peer's is still to be answered.
+    pub fn has_answer(&self) -> bool {
+        self.responder.has_answer()
     }
 
     #[inline]

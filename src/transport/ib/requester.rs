@@ -215,12 +215,10 @@ impl Requester {
         }
     }
 
-    pub fn on_timeout(&mut self, config: &Config) -> Outcome {
-        if std::mem::take(&mut self.backing_off) {
-            self.deadline = Time::NEVER;
-            return Ok(());
-        }
-        self.retry(config)
+    /// Says whether the deadline that has come was the end of a wait for the receiver.
+    pub fn end_backoff(&mut self) -> bool {
+        self.deadline = Time::NEVER;
+        std::mem::take(&mut self.backing_off)
     }
 
     /// Retires sends and writes before `limit`. False if an unanswered read or atomic stands in the way.
@@ -267,7 +265,7 @@ impl Requester {
         if std::mem::replace(&mut self.repairing, true) { Ok(()) } else { self.retry(config) }
     }
 
-    fn retry(&mut self, config: &Config) -> Outcome {
+    pub fn retry(&mut self, config: &Config) -> Outcome {
         self.retries += 1;
         self.go_back();
         if self.retries > config.retry_limit { Err(Failure::RetriesExceeded) } else { Ok(()) }

@@ -1,0 +1,121 @@
+//! Flows that did not finish, deadlocks, features that only one end has, and the simulator's own checks.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+
+use super::{Finding, some_of};
+use crate::analysis::{Analysis, Fate};
+use crate::scenario::fabric::{Kind, SwitchChoice};
+use crate::units::{Bytes, counted};
+
+pub(super) fn find(run: &Analysis) -> Vec<Finding> {
+    self_check(run).into_iter().chain(deadlock(run)).chain(unfinished(run)).chain(mismatches(run)).collect()
+}
+
+/// Every packet is accounted for, every byte arrives once, and no flow beats its ideal time.
+fn self_check(run: &Analysis) -> Option<Finding> {
+    let is_rerouted = run.plan.routes.len() > 1;
+    let wrong = run.flows.iter().zip(&run.record.flows).filter(|(result, tally)| {
+        let is_short = result.fct.is_some() && tally.placed != run.plan.flow(tally.flow).bytes;
+        tally.misplaced > 0 || is_short || (!is_rerouted && result.fct.is_some_and(|fct| fct < result.ideal))
+    });
+    let (flows, packets): (Vec<_>, _) =
+        (wrong.map(|(_, tally)| tally.flow).collect(), run.record.unaccounted_packets);
+    debug_assert!(
+        flows.is_empty() && packets == 0,
+        "flows {flows:?} break conservation; {packets} packets are unaccounted for"
+    );
+    let message = format!(
+        "The simulator's own check failed, so do not trust this run: {} lost bytes or beat the ideal time, and {packets} packets are unaccounted for.",
+        counted(flows.len(), "flow")
+    );
+    let finding = Finding::new(
+        "self-check",
+        message,
+        json!({ "flows": flows[..flows.len().min(20)], "packets": packets }),
+    );
+    (!flows.is_empty() || packets != 0)
+        .then(|| finding.urgent().advise("Report it as a bug, with resolved.toml.", []))
+}
+
+fn deadlock(run: &Analysis) -> Option<Finding> {
+    let (cycle, fabric) = (run.summary.deadlock.as_ref()?, &run.plan.fabric);
+    let message = format!(
+        "Deadlock, with no progress after {}: each of these links waits for room on the next, and the last for the first: {}.",
+        run.summary.end,
+        cycle.join(", ")
+    );
+    let mut settings = vec!["fabric.routing=auto".to_owned()];
+    if fabric.switch_choice != SwitchChoice::Static || fabric.kind != Kind::Infiniband {
+        settings.push("fabric.load_balancing=static".to_owned());
+    }
+    let finding = Finding::new("deadlock", message, json!({ "cycle": cycle }));
+    Some(finding.urgent().advise("Route without a cycle of buffers.", settings))
+}
+
+fn unfinished(run: &Analysis) -> Vec<Finding> {
+    let mut by_fate = BTreeMap::<_, Vec<_>>::new();
+    for (result, tally) in
+        run.flows.iter().zip(&run.record.flows).filter(|(result, _)| result.fate != Fate::Finished)
+    {
+        by_fate.entry(result.fate).or_default().push(tally);
+    }
+    let name = |node| &run.plan.topology.node(node).name;
+    let finding = |(fate, tallies): (Fate, Vec<&crate::sim::Tally>)| {
+        let described = tallies.iter().map(|tally| {
+            let flow = run.plan.flow(tally.flow);
+            format!(
+                "{} -> {} ({} of {})",
+                name(flow.source),
+                name(flow.destination),
+                Bytes(tally.placed),
+                Bytes(flow.bytes)
+            )
+        });
+        let (status, reason) = fate.words();
+        let message = format!(
+            "{} did not finish because {reason}: {}.",
+            counted(tallies.len(), "flow"),
+            some_of(described, 3)
+        );
+        let advice = match fate {
+            Fate::RetriesExceeded => "Mend the loss or the link, or allow more retries or a longer timeout.",
+            Fate::ReceiverNotReady => "Post receives sooner, or raise fabric.queue_pair.rnr_retry_limit.",
+            Fate::Lost => "Use a reliable service, or a lossless fabric.",
+            Fate::Stalled => "Give the `down` fault a duration, or lower the loss.",
+            Fate::NeverTriggered => {
+                "Check that the flows which signal it finish, and do not wait for it in turn."
+            }
+            Fate::Running | Fate::NotStarted => "Let the run go on for longer.",
+            _ => "flows.csv lists them all.",
+        };
+        Finding::new("unfinished", message, json!({ "status": status, "flows": tallies.len() }))
+            .urgent()
+            .advise(advice, [])
+    };
+    by_fate.into_iter().map(finding).collect()
+}
+
+fn mismatches(run: &Analysis) -> impl Iterator<Item = Finding> {
+    let topology = &run.plan.topology;
+    run.plan.ports.mismatches.iter().map(|mismatch| {
+        let pair = |&end| {
+            format!(
+                "{} has it and {} does not",
+                topology.port_name(end),
+                topology.port_name(topology.port(end).peer)
+            )
+        };
+        let message = format!(
+            "Only one end has {}, so it is off on {}: {}.",
+            mismatch.feature,
+            counted(mismatch.ends.len(), "link"),
+            some_of(mismatch.ends.iter().map(pair), 2)
+        );
+        let links: Vec<_> = mismatch.ends.iter().map(|&end| topology.direction_name(end)).collect();
+        Finding::new("feature-mismatch", message, json!({ "feature": mismatch.key, "links": links }))
+            .urgent()
+            .advise("Switch it on at both ends.", [format!("fabric.{}=true", mismatch.key)])
+    })
+}

@@ -1,0 +1,65 @@
+//! Why the run went as it did: findings, ranked by the time that they cost.
+
+mod failures;
+mod losses;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::Analysis;
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Finding {
+    pub kind: &'static str,
+    pub message: String,
+    /// The time lost by all flows together. `None` where flows never finished, or nothing can be put down to it.
+    pub cost_us: Option<f64>,
+    pub evidence: Value,
+    pub advice: String,
+    /// Arguments for `--set` that carry the advice out.
+    pub settings: Vec<String>,
+    /// Whether it stands before all findings that merely cost time.
+    #[serde(skip)]
+    is_urgent: bool,
+}
+
+impl Finding {
+    fn new(kind: &'static str, message: String, evidence: Value) -> Self {
+        Self {
+            kind,
+            message,
+            cost_us: None,
+            evidence,
+            advice: String::new(),
+            settings: Vec::new(),
+            is_urgent: false,
+        }
+    }
+
+    fn costing(self, micros: f64) -> Self {
+        Self { cost_us: Some(micros), ..self }
+    }
+
+    fn urgent(self) -> Self {
+        Self { is_urgent: true, ..self }
+    }
+
+    fn advise(self, advice: impl Into<String>, settings: impl IntoIterator<Item = String>) -> Self {
+        Self { advice: advice.into(), settings: settings.into_iter().collect(), ..self }
+    }
+}
+
+pub(super) fn find(run: &Analysis) -> Vec<Finding> {
+    let mut findings = [failures::find(run), losses::find(run)].concat();
+    findings.sort_by(|a, b| {
+        b.is_urgent.cmp(&a.is_urgent).then(b.cost_us.unwrap_or(0.0).total_cmp(&a.cost_us.unwrap_or(0.0)))
+    });
+    findings
+}
+
+/// `a, b, c and 5 more`
+fn some_of(names: impl ExactSizeIterator<Item = String>, most: usize) -> String {
+    let rest = names.len().saturating_sub(most);
+    let listed = names.take(most).collect::<Vec<_>>().join(", ");
+    if rest > 0 { format!("{listed} and {rest} more") } else { listed }
+}

@@ -1,0 +1,75 @@
+//! From a run's record to statistics and findings.
+
+mod findings;
+mod flows;
+mod statistics;
+mod summary;
+
+pub(crate) use findings::Finding;
+pub(crate) use flows::{Breakdown, Fate, FlowResult};
+pub(crate) use statistics::Spread;
+pub use summary::Outcome;
+pub(crate) use summary::Summary;
+
+use crate::scenario::Plan;
+use crate::scenario::fabric::Fabric;
+use crate::sim::Record;
+use crate::topology::End;
+use crate::units::counted;
+
+/// A run, and all that is worked out from it.
+#[derive(Debug)]
+pub(crate) struct Analysis {
+    pub plan: Plan,
+    pub record: Record,
+    /// By flow.
+    pub flows: Vec<FlowResult>,
+    pub summary: Summary,
+}
+
+/// The fabric in one line.
+pub(crate) fn describe(plan: &Plan) -> String {
+    let (topology, fabric) = (&plan.topology, &plan.fabric);
+    let rates = || topology.links.iter().map(|link| link.cable.rate);
+    let rates = match (rates().min(), rates().max()) {
+        (Some(slowest), Some(fastest)) if slowest < fastest => format!("{slowest} to {fastest}"),
+        (_, rate) => rate.map(|rate| rate.to_string()).unwrap_or_default(),
+    };
+    let (hosts, switches) =
+        (counted(topology.hosts().count(), "host"), counted(topology.switches().count(), "switch"));
+    format!("{} ({}), {hosts}, {switches}, {rates}", fabric.kind.title(), mechanisms(fabric))
+}
+
+/// `pfc, dcqcn, ecmp`
+pub(crate) fn mechanisms(fabric: &Fabric) -> String {
+    let names = [
+        fabric.flow_control.to_string(),
+        fabric.congestion_control.to_string(),
+        fabric.load_balancing.to_string(),
+    ];
+    let options = [("trimming", &fabric.trimming), ("link retry", &fabric.link_retry)];
+    let options = options.into_iter().filter(|(_, placement)| placement.is_anywhere()).map(|(name, _)| name);
+    names
+        .iter()
+        .map(String::as_str)
+        .filter(|name| *name != "none")
+        .chain(options)
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
+impl Analysis {
+    pub fn new(plan: Plan, record: Record) -> Self {
+        let flows: Vec<_> = record.flows.iter().map(|tally| FlowResult::new(&plan, &record, tally)).collect();
+        let summary = Summary::new(&plan, &record, &flows);
+        let mut analysis = Self { plan, record, flows, summary };
+        analysis.summary.findings = findings::find(&analysis);
+        analysis
+    }
+
+    /// The share of the run for which a port was sending, at its full rate.
+    pub fn utilisation(&self, end: End) -> f64 {
+        let busy = self.plan.topology.cable(end).rate.time_for(self.record.port(end).bytes);
+        (busy.0 as f64 / self.summary.end.0.max(1) as f64).min(1.0)
+    }
+}

@@ -1,0 +1,222 @@
+//! A run in a few figures: the content of `summary.json`.
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::{Breakdown, Fate, Finding, FlowResult, Spread};
+use crate::scenario::Plan;
+use crate::scenario::fabric::Kind;
+use crate::sim::{DropCause, PortCounters, Record, Stop, Tally};
+use crate::units::{Bytes, Time, counted, grouped};
+use crate::workload::FlowId;
+
+/// The version of the results' format: the summary and the files beside it.
+const FORMAT: u32 = 1;
+/// `flows.csv` has the rest.
+const MAX_LISTED: usize = 100;
+
+/// How a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Outcome {
+    /// Every flow finished.
+    Completed,
+    /// Queues wait for each other, and only discarding packets could free them.
+    Deadlock,
+    /// A transport gave a flow up, or an unreliable one lost part of it.
+    Failed,
+    /// Flows are unfinished, and nothing is left to happen.
+    Stalled,
+    /// The scenario's time limit came first.
+    TimeLimit,
+    /// The run was stopped from outside.
+    Interrupted,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Summary {
+    pub format: u32,
+    pub outcome: Outcome,
+    pub scenario: String,
+    pub fabric: Kind,
+    pub seed: u64,
+    pub end_us: f64,
+    #[serde(skip)]
+    pub end: Time,
+    pub flows: FlowCounts,
+    pub bytes_delivered: u64,
+    pub fct_us: Spread,
+    pub slowdown: Spread,
+    /// The mean over finished flows of each part of their time.
+    pub time_us: Map<String, Value>,
+    pub packets: Packets,
+    pub drops: Map<String, Value>,
+    /// The most that one switch held at once.
+    pub peak_buffer_bytes: u64,
+    pub unfinished: Vec<Unfinished>,
+    pub deadlock: Option<Vec<String>>,
+    pub findings: Vec<Finding>,
+    pub digest: String,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(crate) struct FlowCounts {
+    pub total: usize,
+    pub finished: usize,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(crate) struct Packets {
+    /// Sent for the first time.
+    pub data: u64,
+    pub retransmitted: u64,
+    pub dropped: u64,
+    pub trimmed: u64,
+    pub ecn_marked: u64,
+    pub pause_frames: u64,
+    pub cnps: u64,
+    pub timeouts: u64,
+    pub link_replays: u64,
+    /// Crossings of a link by a transport's packet.
+    pub hops: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Unfinished {
+    pub flow: FlowId,
+    pub from: String,
+    pub to: String,
+    pub bytes: u64,
+    pub bytes_delivered: u64,
+    pub status: &'static str,
+    pub reason: &'static str,
+}
+
+impl Summary {
+    /// The outcome in one sentence.
+    pub fn headline(&self) -> String {
+        let (FlowCounts { total, finished }, end) = (self.flows, self.end);
+        let opening = match self.outcome {
+            Outcome::Completed => {
+                return format!(
+                    "Completed: {} moved {} in {end}.",
+                    counted(total, "flow"),
+                    Bytes(self.bytes_delivered)
+                );
+            }
+            Outcome::Deadlock => format!("Deadlock at {end}"),
+            Outcome::Failed => format!("Failed at {end}"),
+            Outcome::Stalled => format!("Stalled at {end}"),
+            Outcome::TimeLimit => format!("Time limit of {end} reached"),
+            Outcome::Interrupted => format!("Interrupted at {end}"),
+        };
+        format!(
+            "{opening}: {} of {} finished, {} delivered.",
+            grouped(finished),
+            counted(total, "flow"),
+            Bytes(self.bytes_delivered)
+        )
+    }
+
+    pub(super) fn new(plan: &Plan, record: &Record, flows: &[FlowResult]) -> Self {
+        let over_flows = |count: fn(&Tally) -> u64| record.flows.iter().map(count).sum::<u64>();
+        let over_ports =
+            |count: &dyn Fn(&PortCounters) -> u64| record.ports.iter().flatten().map(count).sum::<u64>();
+        let (outcome, end) = outcome(record, flows);
+        let finished = flows.iter().filter(|flow| flow.fate == Fate::Finished).count();
+        let mean_part = |part: usize| {
+            flows.iter().map(|flow| flow.breakdown.parts()[part].as_micros()).sum::<f64>() / finished as f64
+        };
+        let name = |node| plan.topology.node(node).name.clone();
+        let unfinished =
+            flows.iter().zip(&record.flows).filter(|(result, _)| result.fate != Fate::Finished).map(
+                |(result, tally)| {
+                    let (flow, (status, reason)) = (plan.flow(tally.flow), result.fate.words());
+                    Unfinished {
+                        flow: tally.flow,
+                        from: name(flow.source),
+                        to: name(flow.destination),
+                        bytes: flow.bytes,
+                        bytes_delivered: tally.placed,
+                        status,
+                        reason,
+                    }
+                },
+            );
+        Self {
+            format: FORMAT,
+            outcome,
+            scenario: plan.name.clone(),
+            fabric: plan.fabric.kind,
+            seed: plan.seed,
+            end_us: end.as_micros(),
+            end,
+            flows: FlowCounts { total: flows.len(), finished },
+            bytes_delivered: over_flows(|tally| tally.placed),
+            fct_us: Spread::of(flows.iter().filter_map(|flow| Some(flow.fct?.as_micros())).collect()),
+            slowdown: Spread::of(flows.iter().filter_map(FlowResult::slowdown).collect()),
+            time_us: Breakdown::NAMES
+                .iter()
+                .enumerate()
+                .map(|(part, name)| (name.to_string(), mean_part(part).into()))
+                .collect(),
+            packets: Packets {
+                data: over_flows(|tally| tally.data_packets - tally.retransmitted),
+                retransmitted: over_flows(|tally| tally.retransmitted),
+                dropped: over_ports(&PortCounters::dropped),
+                trimmed: over_ports(&|port| port.trimmed),
+                ecn_marked: over_ports(&|port| port.marked),
+                pause_frames: over_ports(&|port| port.pause_frames),
+                cnps: over_flows(|tally| tally.notifications.into()),
+                timeouts: over_flows(|tally| tally.timeouts.into()),
+                link_replays: over_ports(&|port| port.replayed),
+                hops: over_ports(&|port| {
+                    port.packets - port.pause_frames - port.resume_frames - port.credit_frames - port.replayed
+                }),
+            },
+            drops: DropCause::ALL
+                .iter()
+                .map(|&cause| (cause.key().to_owned(), over_ports(&|port| port.drops[cause as usize]).into()))
+                .collect(),
+            peak_buffer_bytes: record.peak_buffer,
+            unfinished: unfinished.take(MAX_LISTED).collect(),
+            deadlock: record
+                .deadlock
+                .as_ref()
+                .map(|cycle| cycle.iter().map(|&end| plan.topology.direction_name(end)).collect()),
+            findings: Vec::new(),
+            digest: digest(&record.flows),
+        }
+    }
+}
+
+/// A run that stops of itself ends at its last progress, whatever timers ran on after that.
+fn outcome(record: &Record, flows: &[FlowResult]) -> (Outcome, Time) {
+    let has_failed = |flow: &FlowResult| (Fate::RetriesExceeded..=Fate::Lost).contains(&flow.fate);
+    match record.stop {
+        Stop::Interrupted(time) => (Outcome::Interrupted, time),
+        _ if record.deadlock.is_some() => (Outcome::Deadlock, record.last_progress),
+        Stop::TimeLimit(time) => (Outcome::TimeLimit, time),
+        Stop::Quiet if flows.iter().any(has_failed) => {
+            let failures = record.flows.iter().filter_map(|tally| Some(tally.failed?.0));
+            (Outcome::Failed, failures.fold(record.last_progress, Time::max))
+        }
+        Stop::Quiet if flows.iter().all(|flow| flow.fate == Fate::Finished) => {
+            (Outcome::Completed, record.last_progress)
+        }
+        Stop::Quiet => (Outcome::Stalled, record.last_progress),
+    }
+}
+
+fn digest(flows: &[Tally]) -> String {
+    let mut hasher = Xxh3::new();
+    for tally in flows {
+        let times = [tally.started, tally.finished, tally.failed.map(|(time, _)| time)];
+        for word in times.map(|time| time.unwrap_or(Time::NEVER).0).into_iter().chain([tally.placed]) {
+            hasher.update(&word.to_le_bytes());
+        }
+    }
+    format!("{:016x}", hasher.digest())
+}

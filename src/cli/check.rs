@@ -1,0 +1,59 @@
+//! `rdmalab check`
+
+use serde_json::json;
+
+use super::run::Input;
+use super::{Status, print, print_json, warn};
+use crate::analysis::describe;
+use crate::error::{Result, printable};
+use crate::experiment::Estimate;
+use crate::units::{Bytes, Span, counted, grouped};
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    #[command(flatten)]
+    input: Input,
+    /// Print one JSON document
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) fn execute(arguments: &Arguments) -> Result<Status> {
+    let plan = arguments.input.load()?.plan()?;
+    let mut warnings = plan.warnings.clone();
+    for mismatch in &plan.ports.mismatches {
+        warnings.push(format!(
+            "only one end has {}, so it is off on {}",
+            mismatch.feature,
+            counted(mismatch.ends.len(), "link")
+        ));
+    }
+    warnings.iter().for_each(|warning| warn(warning));
+    let (estimate, topology, flows) = (Estimate::new(&plan), &plan.topology, plan.workload.flows.len());
+    if arguments.json {
+        print_json(&json!({
+            "hosts": topology.hosts().count(),
+            "switches": topology.switches().count(),
+            "links": topology.links.len(),
+            "flows": flows,
+            "estimate": estimate,
+            "warnings": warnings,
+        }))?;
+    } else {
+        let time = match estimate.cpu_seconds {
+            seconds if seconds < 100.0 => Span::millis((seconds * 1e3).ceil() as u64).to_string(),
+            seconds => counted((seconds / 60.0).round(), "minute"),
+        };
+        print(&format!(
+            "{} is valid: {}\n{}, {} in {}\nExpect about {} packet-hops, {time} of CPU time and {} of memory; loss adds to that.\n",
+            printable(&plan.name),
+            describe(&plan),
+            counted(flows, "flow"),
+            Bytes(estimate.bytes),
+            counted(estimate.data_packets, "data packet"),
+            grouped(estimate.packet_hops),
+            Bytes(estimate.memory_bytes.next_multiple_of(1_000_000)),
+        ))?;
+    }
+    Ok(Status::Good)
+}

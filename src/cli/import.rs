@@ -1,0 +1,40 @@
+//! `rdmalab import`
+
+use std::path::PathBuf;
+
+use super::{Status, print, warn};
+use crate::error::{Result, printable};
+use crate::report::terminal::wrap;
+use crate::scenario::import;
+use crate::units::counted;
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    #[command(subcommand)]
+    source: Source,
+}
+
+#[derive(clap::Subcommand)]
+enum Source {
+    /// The config of the HPCC, ConWeave or CAVER simulator, with the topology and flow files that it names
+    Ns3 {
+        /// The config file; the files that it names are looked for beside it
+        config: PathBuf,
+        /// The scenario to write
+        #[arg(short, long, value_name = "SCENARIO")]
+        output: PathBuf,
+    },
+}
+
+pub(super) fn execute(arguments: &Arguments) -> Result<Status> {
+    let (imported, output) = match &arguments.source {
+        Source::Ns3 { config, output } => (import::ns3(config)?, output),
+    };
+    let (hosts, flows) = imported.write(output)?;
+    imported.warnings.iter().for_each(|warning| warn(warning));
+    let notes: String = imported.notes.iter().map(|note| wrap(note, "- ")).collect();
+    let output = printable(&output.display().to_string());
+    let (hosts, flows) = (counted(hosts, "host"), counted(flows, "flow"));
+    print(&format!("Wrote {output}, with {hosts} and {flows}. Run it with `rdmalab run {output}`\n{notes}"))?;
+    Ok(Status::Good)
+}

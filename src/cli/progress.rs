@@ -1,0 +1,55 @@
+//! A progress bar for runs that take a while, and Ctrl-C.
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex, Once};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::Status;
+use crate::sim::Control;
+
+const FIRST_SHOWN: Duration = Duration::from_millis(700);
+const REFRESH: Duration = Duration::from_millis(200);
+
+/// The run that Ctrl-C stops. With none, it ends the process.
+static CURRENT: Mutex<Option<Arc<Control>>> = Mutex::new(None);
+
+fn replace_current(control: Option<Arc<Control>>) -> Option<Arc<Control>> {
+    std::mem::replace(&mut *CURRENT.lock().unwrap_or_else(std::sync::PoisonError::into_inner), control)
+}
+
+/// Does `work`, which delivers `bytes`. The bar goes to standard error, and only if that is a terminal.
+pub(super) fn watch<T>(bytes: u64, work: impl FnOnce(&Control) -> T) -> T {
+    static HANDLER: Once = Once::new();
+    let control = Arc::new(Control::default());
+    replace_current(Some(control.clone()));
+    HANDLER.call_once(|| {
+        // Without a handler, Ctrl-C still ends the run; only the partial results are lost.
+        let _ = ctrlc::set_handler(|| match replace_current(None) {
+            Some(control) => control.interrupt(),
+            None => std::process::exit(Status::Interrupted as i32),
+        });
+    });
+    let (done, is_done) = mpsc::channel::<()>();
+    std::thread::scope(|scope| {
+        let control = &*control;
+        scope.spawn(move || {
+            let is_running = |wait| is_done.recv_timeout(wait) == Err(RecvTimeoutError::Timeout);
+            if !is_running(FIRST_SHOWN) {
+                return;
+            }
+            let style = ProgressStyle::with_template(
+                "{bar:30} {percent:>3}% of bytes, {msg} simulated, about {eta} left",
+            );
+            let bar = ProgressBar::new(bytes).with_style(style.expect("the template is valid"));
+            while is_running(REFRESH) {
+                bar.set_message(control.now().to_string());
+                bar.set_position(control.bytes_delivered());
+            }
+            bar.finish_and_clear();
+        });
+        let _done = done;
+        work(control)
+    })
+}

@@ -1,0 +1,115 @@
+//! `rdmalab run`
+
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use super::{Status, print, print_json, progress, warn};
+use crate::analysis::Outcome;
+use crate::error::{Error, Result, printable, shortened};
+use crate::experiment::{self, Estimate, MAX_THREADS};
+use crate::report::{RunFolder, terminal};
+use crate::scenario::{Scenario, examples};
+use crate::units::{counted, grouped};
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    running: Running,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Input {
+    /// A scenario file, or the name of a built-in example
+    scenario: PathBuf,
+    /// Override a key, as in fabric.mtu=1024 or traffic.0.size=4MB
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// Override the scenario's seed
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(..=i64::MAX as u64))]
+    seed: Option<u64>,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Running {
+    /// Threads to use; the result never depends on it [default: to suit the scenario]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MAX_THREADS as i64))]
+    threads: Option<u16>,
+    /// The folder for the results [default: rdmalab-out/<scenario name>]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Print one JSON document
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Input {
+    pub fn load(&self) -> Result<Scenario> {
+        let path = &self.scenario;
+        let is_bare = !path.is_file() && path.extension().is_none() && path.components().count() == 1;
+        let mut scenario = match path.to_str().filter(|_| is_bare) {
+            Some(name) => Scenario::from_toml(
+                name,
+                examples::find(name).map_err(|error| error.about("there is no such file"))?,
+            )?,
+            None => Scenario::load(path)?,
+        };
+        for setting in &self.set {
+            let (key, value) = setting.split_once('=').ok_or_else(|| {
+                Error::input(
+                    format!("--set {}: there is no `=`", shortened(setting)),
+                    "write it like --set fabric.mtu=1024",
+                )
+            })?;
+            scenario.set(key, value)?;
+        }
+        self.seed.map_or(Ok(()), |seed| scenario.set("seed", &seed.to_string()))?;
+        Ok(scenario)
+    }
+}
+
+impl Running {
+    pub fn folder(&self, name: &str) -> PathBuf {
+        self.out.clone().unwrap_or_else(|| Path::new("rdmalab-out").join(name))
+    }
+
+    pub fn threads(&self, estimate: &Estimate) -> usize {
+        self.threads.map_or(estimate.threads, usize::from)
+    }
+}
+
+pub(super) fn status(outcome: Outcome) -> Status {
+    match outcome {
+        Outcome::Completed => Status::Good,
+        Outcome::Interrupted => Status::Interrupted,
+        _ => Status::BadNews,
+    }
+}
+
+pub(super) fn execute(Arguments { input, running }: Arguments) -> Result<Status> {
+    let started = Instant::now();
+    let plan = input.load()?.plan()?;
+    plan.warnings.iter().for_each(|warning| warn(warning));
+    let (path, estimate) = (running.folder(&plan.name), Estimate::new(&plan));
+    let folder = RunFolder::claim(&path, &plan)?;
+    let threads = running.threads(&estimate);
+    let run = progress::watch(estimate.bytes, |control| experiment::run_plan(plan, threads, control))?;
+    folder.write(&run)?;
+    if running.json {
+        print_json(&run.summary)?;
+    } else {
+        print(&format!(
+            "{}\nResults are in {} ({} packet-hops in {:.2} s on {}).\n",
+            terminal::run(&run),
+            printable(&path.display().to_string()),
+            grouped(run.summary.packets.hops),
+            started.elapsed().as_secs_f64(),
+            counted(threads, "thread"),
+        ))?;
+    }
+    let status = status(run.summary.outcome);
+    // The process is about to end, and freeing a large run piece by piece takes time.
+    std::mem::forget(run);
+    Ok(status)
+}

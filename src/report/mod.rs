@@ -1,0 +1,8 @@
+//! Results as people and programs read them: terminal, JSON and CSV.
+
+mod folder;
+mod tables;
+#[cfg(feature = "cli")]
+pub(crate) mod terminal;
+
+pub(crate) use folder::RunFolder;

@@ -1,0 +1,216 @@
+//! The keys of `[fabric]`, with every default filled in. docs/scenario.md explains each.
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use super::values::{Auto, Depth, Maybe, Placement};
+use crate::congestion::{dcqcn, fecn};
+use crate::routing::tables::Engine;
+use crate::transport::ib::{Framing, Service};
+use crate::units::{Bytes, Rate, Span};
+
+/// An enum that scenarios spell in kebab case.
+macro_rules! choices {
+    ($(#[$doc:meta])* $name:ident { $($(#[$attribute:meta])* $variant:ident),+ $(,)? }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+        #[serde(rename_all = "kebab-case")]
+        pub(crate) enum $name { $($(#[$attribute])* $variant),+ }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                serde::Serialize::serialize(self, f)
+            }
+        }
+    };
+}
+pub(super) use choices;
+
+choices!(Kind { Infiniband, Roce });
+choices!(FlowControl { None, Pfc, Pause, Credit });
+choices!(CongestionControl { None, Dcqcn, Fecn });
+choices!(LoadBalancing { Ecmp, Static, Adaptive });
+choices!(HostEntropy { Single });
+choices!(SwitchChoice { Hash, Static, Adaptive });
+choices!(Recovery { GoBackN });
+choices!(Forwarding { CutThrough, StoreAndForward });
+choices!(
+    /// Where ACKs and notifications wait: with their flow's data, or in the strict queue that PFC never pauses.
+    ReplyQueue { Data, Control }
+);
+choices!(
+    /// Which packet is trimmed when one does not fit: that one, or by a coin's toss the newest in the queue.
+    TrimVictim { Arrival, Random }
+);
+
+impl Kind {
+    pub const ALL: [Self; 2] = [Self::Infiniband, Self::Roce];
+
+    /// The name that people write.
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Infiniband => "InfiniBand",
+            Self::Roce => "RoCEv2",
+        }
+    }
+
+    /// RoCE runs on priority 3 by convention.
+    pub fn default_class(self) -> u8 {
+        if self == Self::Roce { 3 } else { 0 }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Fabric {
+    pub kind: Kind,
+    pub mtu: Bytes,
+    pub flow_control: FlowControl,
+    pub congestion_control: CongestionControl,
+    pub load_balancing: LoadBalancing,
+    pub host_entropy: HostEntropy,
+    pub switch_choice: SwitchChoice,
+    pub routing: Engine,
+    pub recovery: Recovery,
+    pub ack_every: u32,
+    pub forwarding: Forwarding,
+    pub phy_latency: Span,
+    pub switch_latency: Span,
+    /// One way, both NICs together.
+    pub nic_latency: Span,
+    pub reconvergence: Auto<Span>,
+    pub trimming: Placement,
+    pub link_retry: Placement,
+    pub credits: Placement,
+    pub framing: Framing,
+    pub buffer: Buffer,
+    pub pfc: Pfc,
+    pub credit: Credit,
+    pub trim: Trim,
+    pub ecn: Ecn,
+    pub classes: Classes,
+    pub queue_pair: QueuePair,
+    pub dcqcn: dcqcn::Settings,
+    pub fecn: fecn::Settings,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub port: Vec<PortOverride>,
+}
+
+impl Fabric {
+    /// The most bytes that one packet takes on the wire.
+    pub fn largest_frame(&self) -> u16 {
+        self.framing.largest(self.mtu.0 as u16)
+    }
+
+    /// Whether one flow's packets take several paths.
+    pub fn spreads_flows(&self) -> bool {
+        self.switch_choice == SwitchChoice::Adaptive || self.host_entropy != HostEntropy::Single
+    }
+
+    /// Whether lost packets are sent again.
+    pub fn is_reliable(&self) -> bool {
+        self.queue_pair.service == Service::Rc
+    }
+
+    pub fn pauses(&self) -> bool {
+        matches!(self.flow_control, FlowControl::Pfc | FlowControl::Pause)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Buffer {
+    /// Of each switch, headroom included.
+    pub size: Auto<Bytes>,
+    /// A lossy queue may hold this many times the free buffer.
+    pub alpha: f64,
+    pub queue_limit: Maybe<Depth>,
+    pub control_limit: Maybe<Depth>,
+    /// How long a queue may stay blocked before its head is discarded.
+    pub lifetime: Maybe<Span>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Pfc {
+    /// For each port and lossless class.
+    pub headroom: Auto<Bytes>,
+    /// An input is paused beyond its reserve plus this many times the free buffer.
+    pub alpha: f64,
+    pub reserve: Bytes,
+    pub resume_offset: Bytes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Credit {
+    /// For each port and lane.
+    pub buffer: Auto<Bytes>,
+    pub block: Bytes,
+    /// The period at which counters are repeated, which mends a lost update.
+    pub refresh: Span,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Trim {
+    pub size: u16,
+    pub victim: TrimVictim,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Ecn {
+    pub enabled: bool,
+    pub kmin: Depth,
+    pub kmax: Depth,
+    pub pmax: f64,
+    pub last_hop: bool,
+    /// Whether a queue marks even when it has grown because the next switch held it back.
+    pub victims: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Classes {
+    /// The lane of each class. The other lists here speak of lanes.
+    pub lanes: Vec<u8>,
+    pub lossless: Vec<u8>,
+    /// Served before all others, the highest number first.
+    pub strict: Vec<u8>,
+    /// Served next, by weight, for up to `high_limit` while others wait.
+    pub high: Vec<u8>,
+    pub high_limit: Maybe<Bytes>,
+    /// By lane; lanes beyond the list weigh 1.
+    pub weights: Vec<u8>,
+    pub acks: ReplyQueue,
+    pub notifications: ReplyQueue,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct QueuePair {
+    pub service: Service,
+    pub ack_timeout: Span,
+    pub retry_limit: u16,
+    pub nak_interval: Maybe<Span>,
+    pub rnr_delay: Span,
+    pub rnr_retry_limit: Maybe<u16>,
+    pub window: Maybe<Auto<Bytes>>,
+    pub window_follows_rate: bool,
+    pub reorder_window: u16,
+    pub cnp_interval: Span,
+}
+
+/// Settings for the ports that `at` names, or that run at `rate`, or both.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct PortOverride {
+    pub at: Option<String>,
+    pub rate: Option<Rate>,
+    pub kmin: Option<Depth>,
+    pub kmax: Option<Depth>,
+    pub pmax: Option<f64>,
+    pub queue_limit: Option<Depth>,
+    pub headroom: Option<Bytes>,
+    pub credit_buffer: Option<Bytes>,
+}

@@ -1,0 +1,59 @@
+//! The user's file: schema, presets, overrides, validation and import.
+
+mod document;
+pub(crate) mod examples;
+pub(crate) mod fabric;
+mod faults;
+mod flow_list;
+pub(crate) mod import;
+mod lanes;
+mod plan;
+mod ports;
+mod presets;
+mod routes;
+mod rules;
+mod topology;
+mod traffic;
+mod values;
+
+use std::path::Path;
+
+pub(crate) use faults::{Change, Loss, LossRule};
+pub(crate) use lanes::{CONTROL_QUEUE, Lanes};
+pub(crate) use plan::{Plan, RESOLVED_BANNER};
+pub(crate) use ports::{Marking, PortSetup};
+pub(crate) use routes::{Routes, hash_salt, path_hash};
+
+use crate::error::Error;
+use crate::files::Text;
+use document::Document;
+
+/// A fabric, its traffic and its faults, as a TOML file describes them.
+///
+/// Loading checks the syntax. Keys and values are checked when the scenario is run.
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    document: Document,
+}
+
+impl Scenario {
+    /// Reads a scenario file. Paths in it are relative to the file.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Ok(Self { document: Document::parse(Text::read(path.as_ref())?)? })
+    }
+
+    /// Reads a scenario from text. `name` stands for the file in messages and results.
+    pub fn from_toml(name: &str, text: &str) -> Result<Self, Error> {
+        Ok(Self { document: Document::parse(Text::new(name, text))? })
+    }
+
+    /// Overrides one dotted key, such as `traffic.0.size`, as `--set` does.
+    pub fn set(&mut self, key: &str, value: &str) -> Result<(), Error> {
+        self.document.set(key, value)
+    }
+
+    /// Checks everything and works out every default.
+    pub(crate) fn plan(&self) -> Result<Plan, Error> {
+        Plan::new(&self.document, None)
+    }
+}

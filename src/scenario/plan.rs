@@ -1,0 +1,210 @@
+//! A scenario that has been checked, with every default worked out: all that the simulator reads.
+
+use std::path::PathBuf;
+
+use toml::{Table, Value};
+
+use super::document::{Document, lookup, to_table};
+use super::fabric::{Fabric, Kind, SwitchChoice};
+use super::faults::Faults;
+use super::lanes::Lanes;
+use super::ports::Ports;
+use super::presets::{Layers, Setting};
+use super::routes::{self, Routes};
+use super::traffic::Traffic;
+use super::{rules, topology};
+use crate::error::{Error, Result};
+use crate::topology::{Selector, Topology};
+use crate::transport::ib::Service;
+use crate::units::{Span, Time};
+use crate::workload::{Flow, FlowId, Operation, Workload};
+
+/// The version of the scenario format.
+pub(super) const FORMAT: i64 = 1;
+/// The first line of a resolved scenario.
+pub(crate) const RESOLVED_BANNER: &str = "# The scenario as rdmalab ran it, with every default filled in.";
+const KEYS: [&str; 8] =
+    ["format", "seed", "time_limit", "trigger_delay", "topology", "fabric", "traffic", "fault"];
+const DEFAULT_TRIGGER_DELAY: Span = Span::micros(1);
+/// Far beyond any run that ends within a working week.
+const MAX_PACKETS: u64 = 1 << 40;
+
+#[derive(Debug)]
+pub(crate) struct Plan {
+    pub name: String,
+    pub seed: u64,
+    pub time_limit: Time,
+    /// How long a trigger's signal takes to reach another host.
+    pub trigger_delay: Span,
+    pub topology: Topology,
+    pub has_equal_cables: bool,
+    pub fabric: Fabric,
+    pub workload: Workload,
+    pub lanes: Lanes,
+    pub ports: Ports,
+    pub faults: Faults,
+    /// The routes at the start, then after each change of the links.
+    pub routes: Vec<Routes>,
+    pub warnings: Vec<String>,
+    /// The files that were read, which no output may replace.
+    pub inputs: Vec<PathBuf>,
+    resolved: Table,
+}
+
+impl Plan {
+    /// Plans for `kind`, or else for the scenario's own kind of fabric.
+    pub(super) fn new(document: &Document, kind: Option<Kind>) -> Result<Self> {
+        let format = top_level(document, "format")?.unwrap_or(FORMAT);
+        if format != FORMAT {
+            let cause = format!("this rdmalab reads format {FORMAT}, not {format}");
+            return Err(document.error("format", cause, "upgrade rdmalab, or correct the number"));
+        }
+        document.check_keys("", &document.table, &KEYS, "the top of a scenario")?;
+        let seed: u64 = top_level(document, "seed")?.unwrap_or(1);
+        let time_limit: Option<Span> = top_level(document, "time_limit")?;
+        let trigger_delay = top_level(document, "trigger_delay")?.unwrap_or(DEFAULT_TRIGGER_DELAY);
+        if trigger_delay < Span::nanos(1) {
+            return Err(document.error(
+                "trigger_delay",
+                "nothing reaches another host at once",
+                "give at least 1ns",
+            ));
+        }
+
+        let (topology::Site { topology, tables, mut warnings, inputs }, topology_section) =
+            topology::Section::read(document)?;
+        let selector = Selector::new(&topology);
+        let layers = Layers::new(document, kind)?;
+        let (traffic, workload) = Traffic::read(document, &topology, &selector, layers.kind, seed)?;
+        let (mut faults, fault_tables) = Faults::read(document, &topology, &selector)?;
+        let fabric = layers.resolve(&Setting {
+            topology: &topology,
+            flows: &workload.flows,
+            is_tree: topology_section.is_tree(),
+        })?;
+        if tables.is_some()
+            && (fabric.switch_choice != SwitchChoice::Static || layers.keys.contains_key("routing"))
+        {
+            warnings.push(
+                "topology.routes has no effect: it needs load_balancing `static`, and no fabric.routing"
+                    .to_owned(),
+            );
+        }
+        let tables = tables.filter(|_| !layers.keys.contains_key("routing"));
+        let uses_site_tables = tables.is_some();
+        let routes = routes::plan(&fabric, &topology, tables, &mut faults)
+            .map_err(|error| layers.locate("routing", error))?;
+        let mut packets = 0;
+        for (index, flow) in workload.flows.iter().enumerate() {
+            packets += flow.bytes / fabric.mtu.0;
+            let verdict = check_flow(&fabric, flow, packets)
+                .and_then(|()| routes[0].check_reaches(&topology, flow).map_err(|error| ("", error)));
+            verdict.map_err(|(name, error)| traffic.locate(index, name, error))?;
+        }
+        let lanes = Lanes::new(&fabric, &workload.flows);
+        let ports = Ports::new(&fabric, &topology, &selector, &lanes, &faults)
+            .map_err(|(key, error)| layers.locate(&key, error))?;
+
+        let mut fabric_table = to_table(&fabric);
+        for (key, reason) in rules::inactive_keys(&fabric) {
+            if lookup(&layers.keys, key).is_some() {
+                warnings.push(format!("fabric.{key} has no effect: {reason}"));
+            }
+            remove(&mut fabric_table, key);
+        }
+        if uses_site_tables {
+            remove(&mut fabric_table, "routing");
+        }
+        let entries = [
+            ("format", Some(Value::from(FORMAT))),
+            ("seed", Some((seed as i64).into())),
+            ("time_limit", time_limit.map(|limit| limit.exact().into())),
+            ("trigger_delay", Some(trigger_delay.exact().into())),
+            ("topology", Some(to_table(&topology_section).into())),
+            ("fabric", Some(fabric_table.into())),
+            ("traffic", Some(traffic.resolved.into())),
+            ("fault", (!fault_tables.is_empty()).then(|| fault_tables.into())),
+        ];
+        let resolved =
+            entries.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
+        let inputs = [vec![document.path().to_owned()], inputs, traffic.inputs].concat();
+        Ok(Self {
+            name: document
+                .path()
+                .file_stem()
+                .map_or("scenario".into(), |stem| stem.to_string_lossy().into_owned()),
+            seed,
+            time_limit: time_limit.map_or(Time::NEVER, |limit| Time::ZERO + limit),
+            trigger_delay,
+            has_equal_cables: topology.links.windows(2).all(|pair| pair[0].cable == pair[1].cable),
+            topology,
+            fabric,
+            workload,
+            lanes,
+            ports,
+            faults,
+            routes,
+            warnings,
+            inputs,
+            resolved,
+        })
+    }
+
+    #[inline]
+    pub fn flow(&self, flow: FlowId) -> &Flow {
+        &self.workload.flows[flow as usize]
+    }
+
+    /// A scenario that gives the same run whatever later defaults may be.
+    pub fn resolved(&self) -> String {
+        format!("{RESOLVED_BANNER}\n{}", self.resolved)
+    }
+}
+
+fn top_level<T: serde::de::DeserializeOwned>(document: &Document, key: &str) -> Result<Option<T>> {
+    document.table.get(key).map(|value| document.read(key, value.clone())).transpose()
+}
+
+fn remove(table: &mut Table, key: &str) {
+    match key.split_once('.') {
+        Some((outer, inner)) => {
+            table.get_mut(outer).and_then(Value::as_table_mut).map_or((), |table| remove(table, inner))
+        }
+        None => table.retain(|name, _| name != key),
+    }
+}
+
+/// On failure, the key of the flow's entry and the error.
+fn check_flow(
+    fabric: &Fabric,
+    flow: &Flow,
+    packets_so_far: u64,
+) -> std::result::Result<(), (&'static str, Error)> {
+    let refuse = |key, cause: &str, remedy: &str| Err((key, Error::input(cause, remedy)));
+    if packets_so_far > MAX_PACKETS {
+        return refuse(
+            "size",
+            "the traffic is beyond the limit of 2^40 packets",
+            "check the size and its unit",
+        );
+    }
+    if usize::from(flow.class) >= fabric.classes.lanes.len() {
+        let remedy = format!("give a class from 0 to {}", fabric.classes.lanes.len() - 1);
+        return refuse("class", &format!("class {} has no lane", flow.class), &remedy);
+    }
+    if flow.receive_delay > Span::ZERO && flow.operation != Operation::Send {
+        return refuse("receive_delay", "only a send waits for a receive", "add operation = \"send\"");
+    }
+    match (flow.operation, fabric.queue_pair.service) {
+        (Operation::FetchAdd | Operation::CompareSwap, Service::Rc) if flow.bytes != 8 => {
+            refuse("size", "an atomic works on 8 bytes", "give size = 8")
+        }
+        (_, Service::Rc) | (Operation::Send, _) | (Operation::Write, Service::Uc) => Ok(()),
+        (_, Service::Uc) => {
+            refuse("operation", "the service `uc` has only sends and writes", "use service `rc`")
+        }
+        (_, Service::Ud) => {
+            refuse("operation", "the service `ud` has only sends", "give operation = \"send\"")
+        }
+    }
+}

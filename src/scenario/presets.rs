@@ -1,0 +1,263 @@
+//! Each kind of fabric is a set of defaults. The user's keys lie on top, and further defaults follow from both.
+
+use toml::{Table, Value};
+
+use super::document::{Document, join, lookup, merge, read, to_table};
+use super::fabric::*;
+use super::rules;
+use crate::congestion::{dcqcn, fecn};
+use crate::error::{Error, Result};
+use crate::routing::tables::Engine;
+use crate::topology::Topology;
+use crate::transport::ib::{Framing, Service};
+use crate::units::{Bytes, Rate, Span};
+use crate::workload::Flow;
+
+/// perftest's default: 4.096 us times 2^14.
+const ACK_TIMEOUT: Span = Span::nanos(4096 << 14);
+/// Defaults depend on defaults, in chains no longer than this.
+const PASSES: usize = 3;
+
+/// What the defaults are tuned to.
+pub(super) struct Setting<'a> {
+    pub topology: &'a Topology,
+    pub flows: &'a [Flow],
+    /// Whether the topology is a generated tree, on which adaptive routing cannot deadlock.
+    pub is_tree: bool,
+}
+
+/// The user's keys for one kind: the plain ones, if they apply, under that kind's own table.
+pub(super) struct Layers<'a> {
+    document: &'a Document,
+    pub kind: Kind,
+    pub keys: Table,
+}
+
+impl<'a> Layers<'a> {
+    /// The keys for `kind`, or else for the scenario's own kind.
+    pub fn new(document: &'a Document, kind: Option<Kind>) -> Result<Self> {
+        let mut keys: Table =
+            document.read("fabric", document.table.get("fabric").cloned().unwrap_or(Table::new().into()))?;
+        let own = keys.remove("kind").map_or(Ok(Kind::Roce), |value| document.read("fabric.kind", value))?;
+        let kind = kind.unwrap_or(own);
+        let mut special = Table::new();
+        for other in Kind::ALL {
+            let Some(value) = keys.remove(&other.to_string()) else { continue };
+            let key = format!("fabric.{other}");
+            let table: Table = document.read(&key, value)?;
+            if table.contains_key("kind") {
+                return Err(document.error(
+                    &join(&key, "kind"),
+                    "the table's name is its kind",
+                    "remove this key",
+                ));
+            }
+            // A misspelt key is an error even in the table of a kind that is not running.
+            document.read::<Fabric>(&key, overlay(&preset(other), &table))?;
+            if other == kind {
+                special = table;
+            }
+        }
+        document.read::<Fabric>("fabric", overlay(&preset(own), &keys))?;
+        if kind != own {
+            keys.clear();
+        }
+        merge(&mut keys, &special);
+        Ok(Self { document, kind, keys })
+    }
+
+    /// Points an error at a key of the fabric, in whichever table it was given.
+    pub fn locate(&self, key: &str, error: Error) -> Error {
+        let special = format!("fabric.{}", self.kind);
+        let head = key.split_once(".0").map_or(key, |(head, _)| head);
+        let is_special = lookup(&self.document.table, &join(&special, head)).is_some();
+        self.document.locate(&join(if is_special { &special } else { "fabric" }, key), error)
+    }
+
+    pub fn resolve(&self, setting: &Setting<'_>) -> Result<Fabric> {
+        let typed = |defaults: &Fabric| {
+            read(overlay(defaults, &self.keys)).map_err(|(key, error)| self.locate(&key, error))
+        };
+        let mut fabric: Fabric = typed(&preset(self.kind))?;
+        rules::check_ranges(&fabric).map_err(|(key, error)| self.locate(&key, error))?;
+        for _ in 0..PASSES {
+            derive(&mut fabric, setting, &self.keys);
+            fabric = typed(&fabric)?;
+        }
+        rules::check_combination(&fabric).map_err(|(key, error)| self.locate(&key, error))?;
+        Ok(fabric)
+    }
+}
+
+fn overlay(defaults: &Fabric, keys: &Table) -> Value {
+    let mut table = to_table(defaults);
+    merge(&mut table, keys);
+    table.into()
+}
+
+fn preset(kind: Kind) -> Fabric {
+    match kind {
+        Kind::Roce => roce(),
+        Kind::Infiniband => infiniband(),
+    }
+}
+
+fn roce() -> Fabric {
+    Fabric {
+        kind: Kind::Roce,
+        mtu: Bytes(4096),
+        flow_control: FlowControl::Pfc,
+        congestion_control: CongestionControl::Dcqcn,
+        load_balancing: LoadBalancing::Ecmp,
+        host_entropy: HostEntropy::Single,
+        switch_choice: SwitchChoice::Hash,
+        routing: Engine::Auto,
+        recovery: Recovery::GoBackN,
+        ack_every: 4,
+        forwarding: Forwarding::CutThrough,
+        phy_latency: Span::nanos(100),
+        switch_latency: Span::nanos(400),
+        nic_latency: Span::nanos(600),
+        reconvergence: Auto(Some(Span::millis(1))),
+        trimming: Placement::Everywhere(false),
+        link_retry: Placement::Everywhere(false),
+        credits: Placement::Everywhere(false),
+        // Preamble and gap 20, Ethernet 14, IPv4 20, UDP 8, BTH 12, ICRC 4, FCS 4.
+        framing: Framing { header: 82, ack: 86, cnp: 98, extension_headers: true, minimum: 84 },
+        buffer: Buffer {
+            size: Auto(None),
+            alpha: 1.0,
+            queue_limit: Maybe(None),
+            control_limit: Maybe(None),
+            lifetime: Maybe(None),
+        },
+        pfc: Pfc { headroom: Auto(None), alpha: 0.125, reserve: Bytes(0), resume_offset: Bytes(0) },
+        credit: Credit { buffer: Auto(None), block: Bytes(64), refresh: Span::micros(10) },
+        trim: Trim { size: 128, victim: TrimVictim::Arrival },
+        ecn: Ecn {
+            enabled: true,
+            kmin: Depth::Time(Span::micros(8)),
+            kmax: Depth::Time(Span::micros(32)),
+            pmax: 0.2,
+            last_hop: true,
+            victims: true,
+        },
+        classes: Classes {
+            lanes: (0..8).collect(),
+            lossless: Vec::new(),
+            strict: Vec::new(),
+            high: Vec::new(),
+            high_limit: Maybe(None),
+            weights: Vec::new(),
+            acks: ReplyQueue::Data,
+            notifications: ReplyQueue::Control,
+        },
+        queue_pair: QueuePair {
+            service: Service::Rc,
+            ack_timeout: ACK_TIMEOUT,
+            retry_limit: 7,
+            nak_interval: Maybe(None),
+            rnr_delay: Span::micros(640),
+            rnr_retry_limit: Maybe(Some(1000)),
+            window: Maybe(None),
+            window_follows_rate: false,
+            reorder_window: 0,
+            cnp_interval: Span::micros(50),
+        },
+        dcqcn: dcqcn::Settings {
+            gain: 1.0 / 256.0,
+            alpha_interval: Span::micros(55),
+            decrease_interval: Span::micros(4),
+            increase_interval: Span::micros(55),
+            fast_recovery_steps: 1,
+            additive_increase: Rate::mbps(40),
+            hyper_increase: Rate::mbps(100),
+            min_rate: Rate::mbps(100),
+            clamp_target: false,
+        },
+        fecn: fecn::Settings { increase: 1, limit: 255, timer: Span::micros(10), step: 0.25 },
+        port: Vec::new(),
+    }
+}
+
+fn infiniband() -> Fabric {
+    let roce = roce();
+    Fabric {
+        kind: Kind::Infiniband,
+        flow_control: FlowControl::Credit,
+        congestion_control: CongestionControl::None,
+        load_balancing: LoadBalancing::Static,
+        // The figures for switch and NIC include their PHYs.
+        phy_latency: Span::ZERO,
+        switch_latency: Span::nanos(100),
+        reconvergence: Auto(None),
+        // LRH 8, BTH 12, ICRC 4, VCRC 2.
+        framing: Framing { header: 26, ack: 30, cnp: 42, extension_headers: true, minimum: 26 },
+        ecn: Ecn {
+            kmin: Depth::Time(Span::micros(2)),
+            kmax: Depth::Time(Span::micros(2)),
+            victims: false,
+            ..roce.ecn
+        },
+        classes: Classes {
+            lanes: (0..16).map(|level| level % 8).collect(),
+            notifications: ReplyQueue::Data,
+            ..roce.classes
+        },
+        queue_pair: QueuePair { cnp_interval: Span::ZERO, ..roce.queue_pair },
+        ..roce
+    }
+}
+
+/// Works out the defaults that follow from other settings. The user's `keys` are laid over the result.
+fn derive(fabric: &mut Fabric, setting: &Setting<'_>, keys: &Table) {
+    let rates = || setting.topology.links.iter().map(|link| link.cable.rate);
+    let (slowest, fastest) = (rates().min().unwrap_or(Rate(1)), rates().max().unwrap_or(Rate(1)));
+    if fabric.kind == Kind::Infiniband {
+        // 2,048 blocks, the most that the standard's counters allow, or what a few hundred metres need.
+        fabric.credit.buffer = Auto(Some(Bytes(fastest.bytes_in(Span::nanos(5120)).max(128 << 10))));
+        let adapts =
+            setting.is_tree && !keys.contains_key("routing") && fabric.queue_pair.service == Service::Rc;
+        if adapts && !keys.contains_key("load_balancing") {
+            fabric.load_balancing = LoadBalancing::Adaptive;
+        }
+    }
+    if fabric.switch_choice == SwitchChoice::Adaptive {
+        fabric.queue_pair.reorder_window = u16::MAX;
+    } else {
+        fabric.queue_pair.reorder_window = 0;
+    }
+    (fabric.host_entropy, fabric.switch_choice) = match fabric.load_balancing {
+        LoadBalancing::Ecmp => (HostEntropy::Single, SwitchChoice::Hash),
+        LoadBalancing::Static => (HostEntropy::Single, SwitchChoice::Static),
+        LoadBalancing::Adaptive => (HostEntropy::Single, SwitchChoice::Adaptive),
+    };
+    fabric.credits = Placement::Everywhere(fabric.flow_control == FlowControl::Credit);
+    fabric.ecn.enabled = fabric.congestion_control != CongestionControl::None;
+
+    let frame = u64::from(fabric.largest_frame());
+    (fabric.pfc.reserve, fabric.pfc.resume_offset) = (Bytes(2 * frame), Bytes(2 * frame));
+    let used = setting.flows.iter().fold(0u16, |used, flow| used | 1 << flow.class);
+    let classes = fabric.classes.lanes.iter().enumerate().filter(|(class, _)| used >> class & 1 == 1);
+    fabric.classes.lossless =
+        classes.map(|(_, &lane)| lane).collect::<std::collections::BTreeSet<_>>().into_iter().collect();
+
+    let share = |part: f64| fastest.times(part).max(Rate::mbps(1));
+    (fabric.dcqcn.additive_increase, fabric.dcqcn.hyper_increase) = (share(0.001), share(0.005));
+    fabric.dcqcn.min_rate = slowest.times(0.001).clamp(Rate(100_000), Rate::mbps(100));
+    fabric.queue_pair.ack_timeout = ack_timeout(fabric, setting, slowest);
+}
+
+/// Long enough that neither distance nor any queue that a lossless fabric can build looks like loss.
+fn ack_timeout(fabric: &Fabric, setting: &Setting<'_>, slowest: Rate) -> Span {
+    let topology = setting.topology;
+    let mut inbound = vec![0u64; topology.nodes.len()];
+    for flow in setting.flows {
+        inbound[flow.destination as usize] = inbound[flow.destination as usize].saturating_add(flow.bytes);
+    }
+    let buffered: u64 =
+        topology.switches().map(|switch| super::ports::shared_bytes(fabric, topology, switch)).sum();
+    let backlog = inbound.into_iter().max().unwrap_or(0).min(buffered);
+    let timeout = (super::ports::longest_round_trip(fabric, topology) * 4).max(slowest.time_for(backlog) * 2);
+    ACK_TIMEOUT.max(Span::millis(timeout.0.div_ceil(Span::millis(1).0).min(86_400_000)))
+}

@@ -1,0 +1,182 @@
+//! Which fabric settings are out of range, cannot work together, or have no effect.
+
+use super::fabric::*;
+use crate::error::Error;
+use crate::transport::ib::Service;
+use crate::units::Span;
+
+/// On failure, the key below `[fabric]` and the error.
+type Verdict = Result<(), (String, Error)>;
+
+const MTU_RANGE: std::ops::RangeInclusive<u64> = 64..=16_384;
+const INFINIBAND_MTUS: [u64; 5] = [256, 512, 1024, 2048, 4096];
+/// InfiniBand keeps lane 15 for management.
+const MAX_LANE: u8 = 14;
+
+pub(super) fn require(holds: bool, key: &str, cause: &str, remedy: &str) -> Verdict {
+    if holds { Ok(()) } else { Err((key.to_owned(), Error::input(cause, remedy))) }
+}
+
+pub(super) fn in_range(holds: bool, key: &str, range: &str) -> Verdict {
+    require(holds, key, "the value is out of range", &format!("give {range}"))
+}
+
+fn is_share(value: f64) -> bool {
+    (0.0..=1.0).contains(&value)
+}
+
+pub(super) fn check_ranges(fabric: &Fabric) -> Verdict {
+    let Fabric { framing, buffer, classes, dcqcn, fecn, queue_pair, .. } = fabric;
+    in_range(MTU_RANGE.contains(&fabric.mtu.0), "mtu", "64 to 16384 bytes of payload")?;
+    in_range(fabric.ack_every >= 1, "ack_every", "1 or more packets")?;
+    let sizes = [
+        ("framing.header", framing.header),
+        ("framing.ack", framing.ack),
+        ("framing.cnp", framing.cnp),
+        ("framing.minimum", framing.minimum),
+        ("trim.size", fabric.trim.size),
+    ];
+    for (key, bytes) in sizes {
+        in_range((1..=1024).contains(&bytes), key, "1 to 1024 bytes")?;
+    }
+    for (key, alpha) in [("buffer.alpha", buffer.alpha), ("pfc.alpha", fabric.pfc.alpha)] {
+        in_range(
+            (1.0 / 1024.0..=1024.0).contains(&alpha),
+            key,
+            "a number from 1/1024 to 1024, such as 0.125",
+        )?;
+    }
+    in_range(is_share(fabric.ecn.pmax), "ecn.pmax", "a probability from 0 to 1")?;
+    in_range(is_share(dcqcn.gain), "dcqcn.gain", "a number from 0 to 1")?;
+    in_range((0.001..=1000.0).contains(&fecn.step), "fecn.step", "a number from 0.001 to 1000")?;
+    in_range(fecn.limit <= 16_383, "fecn.limit", "at most 16383")?;
+    in_range(
+        fabric.credit.block.0.is_power_of_two() && fabric.credit.block.0 <= 4096,
+        "credit.block",
+        "a power of two up to 4096",
+    )?;
+    let timers = [
+        ("dcqcn.alpha_interval", dcqcn.alpha_interval),
+        ("dcqcn.decrease_interval", dcqcn.decrease_interval),
+        ("dcqcn.increase_interval", dcqcn.increase_interval),
+        ("fecn.timer", fecn.timer),
+        ("credit.refresh", fabric.credit.refresh),
+        ("queue_pair.ack_timeout", queue_pair.ack_timeout),
+        ("queue_pair.rnr_delay", queue_pair.rnr_delay),
+        ("buffer.lifetime", buffer.lifetime.0.unwrap_or(Span::micros(1))),
+    ];
+    for (key, span) in timers {
+        in_range(span >= Span::nanos(100), key, "at least 100ns")?;
+    }
+    in_range((1..=16).contains(&classes.lanes.len()), "classes.lanes", "a lane for each of 1 to 16 classes")?;
+    let lists = [
+        ("lanes", &classes.lanes),
+        ("lossless", &classes.lossless),
+        ("strict", &classes.strict),
+        ("high", &classes.high),
+    ];
+    for (key, lanes) in lists {
+        in_range(
+            lanes.iter().all(|&lane| lane <= MAX_LANE),
+            &format!("classes.{key}"),
+            "lanes from 0 to 14",
+        )?;
+    }
+    in_range(!classes.weights.contains(&0), "classes.weights", "weights from 1 to 255")?;
+    for (index, port) in fabric.port.iter().enumerate() {
+        let key = format!("port.{index}");
+        in_range(port.pmax.is_none_or(is_share), &format!("{key}.pmax"), "a probability from 0 to 1")?;
+        require(port.at.is_some() || port.rate.is_some(), &key, "no ports are named", "add `at` or `rate`")?;
+    }
+    Ok(())
+}
+
+pub(super) fn check_combination(fabric: &Fabric) -> Verdict {
+    let is_infiniband = fabric.kind == Kind::Infiniband;
+    if is_infiniband {
+        require(
+            INFINIBAND_MTUS.contains(&fabric.mtu.0),
+            "mtu",
+            "InfiniBand has five MTUs",
+            "give 256, 512, 1024, 2048 or 4096",
+        )?;
+        let cause = "InfiniBand links always use credits";
+        require(
+            fabric.flow_control == FlowControl::Credit,
+            "flow_control",
+            cause,
+            "remove this key, or move it to [fabric.roce]",
+        )?;
+        require(fabric.credits == Placement::Everywhere(true), "credits", cause, "remove this key")?;
+        let cause = "InfiniBand switches forward by destination and do not hash flows";
+        require(
+            fabric.switch_choice != SwitchChoice::Hash,
+            "load_balancing",
+            cause,
+            "use `static` or `adaptive`",
+        )?;
+    } else {
+        let has_eight = fabric.classes.lanes.len() <= 8 && fabric.classes.lanes.iter().all(|&lane| lane < 8);
+        require(
+            has_eight,
+            "classes.lanes",
+            "Ethernet has eight classes and eight queues",
+            "use numbers from 0 to 7",
+        )?;
+    }
+    let (foreign, own) =
+        if is_infiniband { (CongestionControl::Dcqcn, "fecn") } else { (CongestionControl::Fecn, "dcqcn") };
+    let cause = format!("`{}` does not run on {}", fabric.congestion_control, fabric.kind.title());
+    require(
+        fabric.congestion_control != foreign,
+        "congestion_control",
+        &cause,
+        &format!("use `{own}` or `none`"),
+    )?;
+    let cause = "this transport cannot act on a trimmed packet";
+    require(
+        !fabric.trimming.is_anywhere(),
+        "trimming",
+        cause,
+        "remove this key, or use kind = \"ultra-ethernet\"",
+    )?;
+    let is_reliable = fabric.queue_pair.service == Service::Rc;
+    let cause = "an unreliable service would drop what adaptive routing reorders";
+    require(
+        is_reliable || fabric.switch_choice != SwitchChoice::Adaptive,
+        "load_balancing",
+        cause,
+        "use service `rc`",
+    )?;
+    let overlap = fabric.classes.strict.iter().any(|lane| fabric.classes.high.contains(lane));
+    require(!overlap, "classes.high", "a lane is both strict and high", "keep it in one of the two lists")
+}
+
+/// The keys and tables that do nothing under the other settings, each with the reason.
+pub(super) fn inactive_keys(fabric: &Fabric) -> Vec<(&'static str, &'static str)> {
+    let control = fabric.congestion_control;
+    let keys = [
+        ("routing", fabric.switch_choice == SwitchChoice::Static, "load_balancing is not `static`"),
+        ("pfc", fabric.pauses(), "flow_control is neither `pfc` nor `pause`"),
+        ("classes.lossless", fabric.flow_control == FlowControl::Pfc, "flow_control is not `pfc`"),
+        ("credit", fabric.credits.is_anywhere(), "no link uses credits"),
+        (
+            "buffer.size",
+            fabric.credits != Placement::Everywhere(true),
+            "with credits, each lane has its own buffer",
+        ),
+        (
+            "buffer.alpha",
+            fabric.credits != Placement::Everywhere(true),
+            "with credits, each lane has its own buffer",
+        ),
+        ("trim", fabric.trimming.is_anywhere(), "trimming is off"),
+        ("dcqcn", control == CongestionControl::Dcqcn, "congestion_control is not `dcqcn`"),
+        ("fecn", control == CongestionControl::Fecn, "congestion_control is not `fecn`"),
+        ("queue_pair.cnp_interval", control != CongestionControl::None, "congestion_control is `none`"),
+        ("ecn.kmin", fabric.ecn.enabled, "marking is off"),
+        ("ecn.kmax", fabric.ecn.enabled, "marking is off"),
+        ("ecn.pmax", fabric.ecn.enabled, "marking is off"),
+    ];
+    keys.into_iter().filter(|(_, is_active, _)| !is_active).map(|(key, _, reason)| (key, reason)).collect()
+}

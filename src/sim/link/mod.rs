@@ -1,0 +1,294 @@
+//! The ports of one node, switch or NIC: queues, scheduling, obeying pauses and credits, and the wire.
+
+mod counters;
+mod credit;
+mod frames;
+mod impairment;
+mod probe;
+mod queue;
+mod scheduler;
+
+pub(crate) use counters::{DropCause, PortCounters};
+pub(crate) use probe::{Sample, Timeline};
+
+use super::engine::Outbox;
+use super::packet::{BLOCKED_UNIT, Packet};
+use super::timers::Timers;
+use crate::scenario::Plan;
+use crate::topology::{End, NodeId, PortId};
+use crate::units::{ByteTime, Span, Time};
+use credit::Credits;
+use impairment::Impairment;
+use probe::Probe;
+use queue::{Queue, Store};
+use scheduler::Scheduler;
+
+/// What a cut-through switch must have of a packet before it can act.
+pub(super) const HEADER_BYTES: u16 = 64;
+
+/// What every packet touches of a port. Sets of queues are bit masks.
+#[derive(Debug)]
+#[repr(C, align(64))]
+pub(super) struct Port {
+    pub free_at: Time,
+    pub byte_time: ByteTime,
+    delay: Span,
+    peer: End,
+    packets: u64,
+    bytes: u64,
+    /// The far node gets a packet when this much of it has come.
+    handover_bytes: u16,
+    backlog: u16,
+    /// Queues that a NIC's transports may have data for.
+    pub offered: u16,
+    /// Held back by a pause or for want of credits.
+    pub blocked: u16,
+    pub is_up: bool,
+    owes_frame: bool,
+    /// Whether it has credits, faults, retry or a lifetime to look after.
+    has_extras: bool,
+
+    pub queued_bytes: u64,
+    /// Since the probe last looked.
+    peak_bytes: u64,
+    /// Departure times less arrival times, wrapping.
+    waiting: u64,
+    paused: u16,
+    /// The queues that this port asks its peer to hold back, and those it last told it to.
+    pausing: u16,
+    pausing_sent: u16,
+    pub credits: Option<Box<Credits>>,
+    impairment: Option<Box<Impairment>>,
+}
+
+pub(super) struct Links<'p> {
+    plan: &'p Plan,
+    node: NodeId,
+    pub ports: Vec<Port>,
+    queues: Vec<Queue>,
+    queues_per_port: usize,
+    store: Store,
+    schedulers: Vec<Scheduler>,
+    /// One for each port, then the node's own.
+    pub timers: Timers,
+    pub counters: Vec<PortCounters>,
+    pub ports_down: u32,
+    lifetime: Option<Span>,
+    probe: Probe,
+}
+
+impl<'p> Links<'p> {
+    pub fn new(plan: &'p Plan, node: NodeId) -> Self {
+        let lifetime = plan.fabric.buffer.lifetime.0.filter(|_| !plan.topology.node(node).is_host());
+        let port = |end: End| {
+            let setup = &plan.ports[end];
+            let (credits, impairment) = (Credits::new(plan, end), Impairment::new(plan, end));
+            Port {
+                free_at: Time::ZERO,
+                byte_time: ByteTime::new(plan.topology.cable(end).rate),
+                delay: setup.delay,
+                peer: plan.topology.port(end).peer,
+                packets: 0,
+                bytes: 0,
+                handover_bytes: if setup.cuts_through { HEADER_BYTES } else { u16::MAX },
+                backlog: 0,
+                offered: 0,
+                blocked: 0,
+                is_up: true,
+                owes_frame: false,
+                has_extras: credits.is_some() || impairment.is_some() || lifetime.is_some(),
+                queued_bytes: 0,
+                peak_bytes: 0,
+                waiting: 0,
+                paused: 0,
+                pausing: 0,
+                pausing_sent: 0,
+                credits,
+                impairment,
+            }
+        };
+        let ports: Vec<_> = plan.topology.ends(node).map(port).collect();
+        let (count, queues_per_port) = (ports.len(), plan.lanes.queue_count());
+        Self {
+            plan,
+            node,
+            ports,
+            queues: vec![Queue::default(); count * queues_per_port],
+            queues_per_port,
+            store: Store::default(),
+            schedulers: vec![Scheduler::default(); if queues_per_port > 2 { count } else { 0 }],
+            timers: Timers::new(count + 1),
+            counters: vec![PortCounters::default(); count],
+            ports_down: 0,
+            lifetime,
+            probe: Probe::new(plan),
+        }
+    }
+
+    /// The number of the timer that is the node's own.
+    #[inline]
+    pub fn node_timer(&self) -> usize {
+        self.ports.len()
+    }
+
+    #[inline]
+    pub fn port(&self, port: PortId) -> &Port {
+        &self.ports[usize::from(port)]
+    }
+
+    #[inline]
+    pub fn index(&self, port: PortId, queue: u8) -> usize {
+        usize::from(port) * self.queues_per_port + usize::from(queue)
+    }
+
+    #[inline]
+    pub fn queue(&self, port: PortId, queue: u8) -> &Queue {
+        &self.queues[self.index(port, queue)]
+    }
+
+    pub fn packets_in(&self, port: PortId, queue: u8) -> impl Iterator<Item = &Packet> {
+        self.store.iter(self.queue(port, queue))
+    }
+
+    /// Timers go before arrivals, so a port that is free has nothing waiting that could go first.
+    #[inline]
+    pub fn is_free_for(&self, now: Time, port: PortId, queue: u8) -> bool {
+        let port = self.port(port);
+        now >= port.free_at && port.blocked >> queue & 1 == 0
+    }
+
+    #[inline(always)]
+    pub fn enqueue(&mut self, now: Time, id: PortId, packet: &Packet) {
+        self.sample(now);
+        let index = self.index(id, packet.queue);
+        let (port, queue) = (&mut self.ports[usize::from(id)], &mut self.queues[index]);
+        self.store.push(queue, now, packet);
+        port.queued_bytes += u64::from(packet.bytes);
+        port.peak_bytes = port.peak_bytes.max(port.queued_bytes);
+        port.waiting = port.waiting.wrapping_sub(now.0);
+        if port.backlog >> packet.queue & 1 == 0 {
+            port.backlog |= 1 << packet.queue;
+            self.rearm(now, id);
+        }
+    }
+
+    /// The head of a queue, and whether the queue was held back while it waited.
+    #[inline(always)]
+    pub fn dequeue(&mut self, now: Time, id: PortId, number: u8) -> Option<(Packet, bool)> {
+        self.sample(now);
+        let index = self.index(id, number);
+        let (port, queue) = (&mut self.ports[usize::from(id)], &mut self.queues[index]);
+        let (mut packet, clock_at_arrival) = self.store.pop(queue)?;
+        let blocked = ((queue.blocked_time(now).0 / BLOCKED_UNIT) as u32).wrapping_sub(clock_at_arrival);
+        packet.blocked = packet.blocked.saturating_add(blocked);
+        port.queued_bytes -= u64::from(packet.bytes);
+        port.waiting = port.waiting.wrapping_add(now.0);
+        port.backlog &= !(u16::from(queue.is_empty()) << number);
+        Some((packet, blocked > 0))
+    }
+
+    /// Puts `packet` in the place of the newest in its queue, if `is_fit` accepts that one, and gives that one.
+    pub fn swap_newest(
+        &mut self,
+        now: Time,
+        id: PortId,
+        packet: &Packet,
+        is_fit: impl Fn(&Packet) -> bool,
+    ) -> Option<Packet> {
+        self.sample(now);
+        let index = self.index(id, packet.queue);
+        let old = self.store.swap_tail(&mut self.queues[index], packet, is_fit)?;
+        let port = &mut self.ports[usize::from(id)];
+        port.queued_bytes = port.queued_bytes + u64::from(packet.bytes) - u64::from(old.bytes);
+        Some(old)
+    }
+
+    /// Sends what the link itself owes, and says whether the port is still free for a packet.
+    #[inline]
+    pub fn make_ready(&mut self, now: Time, id: PortId, out: &mut Outbox) -> bool {
+        let port = self.port(id);
+        if port.has_extras | port.owes_frame {
+            self.send_own_frames(now, id, out);
+        }
+        let port = self.port(id);
+        now >= port.free_at && port.is_up
+    }
+
+    /// The queue whose turn it is.
+    #[inline]
+    pub fn choose(&self, id: PortId) -> Option<u8> {
+        let port = self.port(id);
+        let eligible = (port.backlog | port.offered) & !port.blocked;
+        match self.schedulers.get(usize::from(id)) {
+            _ if eligible == 0 => None,
+            Some(scheduler) => Some(scheduler.choose(self.plan, eligible)),
+            None => Some(eligible.trailing_zeros() as u8),
+        }
+    }
+
+    /// Starts a packet on a free port. The caller then calls [`Self::rearm`], unless nothing else waits.
+    #[inline(always)]
+    pub fn transmit(&mut self, now: Time, id: PortId, packet: Packet, out: &mut Outbox) {
+        let port = &self.ports[usize::from(id)];
+        if let Some(scheduler) = self.schedulers.get_mut(usize::from(id)) {
+            scheduler.charge(
+                self.plan,
+                packet.queue,
+                packet.bytes,
+                (port.backlog | port.offered) & !port.blocked,
+            );
+        }
+        if port.has_extras {
+            return self.transmit_with_extras(now, id, packet, out);
+        }
+        self.occupy(now, id, packet.bytes);
+        self.deliver(now, id, packet, out);
+    }
+
+    #[inline(always)]
+    fn occupy(&mut self, now: Time, id: PortId, bytes: u16) {
+        self.sample(now);
+        let port = &mut self.ports[usize::from(id)];
+        port.free_at = Time(now.0 + port.byte_time.of(bytes.into()).0);
+        port.packets += 1;
+        port.bytes += u64::from(bytes);
+    }
+
+    #[inline(always)]
+    fn deliver(&self, now: Time, id: PortId, packet: Packet, out: &mut Outbox) {
+        let port = self.port(id);
+        let handover = port.byte_time.of(packet.bytes.min(port.handover_bytes).into());
+        out.send(port.peer.node, now + (handover + port.delay), Packet { port: port.peer.port, ..packet });
+    }
+
+    /// Sets the port's timer to when it next has something to do.
+    #[inline(always)]
+    pub fn rearm(&mut self, now: Time, id: PortId) {
+        let port = self.port(id);
+        let has_work = ((port.backlog | port.offered) & !port.blocked != 0) | port.owes_frame;
+        let mut wake = if has_work & port.is_up { port.free_at.max(now) } else { Time::NEVER };
+        if port.has_extras {
+            wake = wake.min(self.extras_due(id).max(now));
+        }
+        self.timers.set(id.into(), wake);
+    }
+
+    #[inline(always)]
+    fn sample(&mut self, now: Time) {
+        self.probe.last_event = now;
+        if now >= self.probe.bin_end {
+            self.close_bin(now);
+        }
+    }
+
+    pub fn count_drop(&mut self, port: PortId, cause: DropCause) {
+        self.counters[usize::from(port)].drops[cause as usize] += 1;
+    }
+
+    /// Transport packets that wait here.
+    pub fn packets_held(&self) -> u64 {
+        let replays =
+            self.ports.iter().filter_map(|port| port.impairment.as_ref()).map(|link| link.replay.len());
+        (self.store.len() + replays.sum::<usize>()) as u64
+    }
+}

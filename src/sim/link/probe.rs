@@ -1,0 +1,139 @@
+//! Each port's history in a bounded number of bins, which double in width as the run grows.
+
+use super::{Links, PortCounters};
+use crate::scenario::Plan;
+use crate::units::{Span, Time};
+
+/// Bins start at about a quarter of a microsecond on small fabrics.
+const FIRST_WIDTH_BITS: u32 = 18;
+const MAX_BINS: usize = 512;
+const MIN_BINS: usize = 16;
+/// The samples of all ports together, unless that leaves fewer than `MIN_BINS` each.
+const SAMPLE_BUDGET: usize = 1 << 19;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Sample {
+    pub bytes: f32,
+    pub peak_queue: f32,
+    /// Picoseconds.
+    pub blocked: f32,
+}
+
+impl Sample {
+    fn absorb(&mut self, other: Self) {
+        *self = Self {
+            bytes: self.bytes + other.bytes,
+            peak_queue: self.peak_queue.max(other.peak_queue),
+            blocked: self.blocked + other.blocked,
+        };
+    }
+}
+
+/// The samples of one node's ports.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Timeline {
+    width_bits: u32,
+    ports: usize,
+    /// By bin, then port. Empty for a node that never did anything.
+    samples: Vec<Sample>,
+}
+
+impl Timeline {
+    pub fn bin_width(&self) -> Span {
+        Span(1 << self.width_bits)
+    }
+
+    pub fn of_port(&self, port: usize) -> impl Iterator<Item = Sample> {
+        self.samples.iter().skip(port).step_by(self.ports.max(1)).copied()
+    }
+
+    fn double_width(&mut self) {
+        let bins = self.samples.len() / self.ports.max(1);
+        for index in self.ports..self.samples.len() {
+            let sample = std::mem::take(&mut self.samples[index]);
+            self.samples[index / self.ports / 2 * self.ports + index % self.ports].absorb(sample);
+        }
+        self.samples.truncate(bins.div_ceil(2) * self.ports);
+        self.width_bits += 1;
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Probe {
+    pub bin_end: Time,
+    pub last_event: Time,
+    max_bins: u64,
+    timeline: Timeline,
+    /// By port, the totals of bytes and blocked time that the bins hold so far.
+    taken: Vec<(u64, Span)>,
+}
+
+impl Probe {
+    pub fn new(plan: &Plan) -> Self {
+        let bins = (SAMPLE_BUDGET / (2 * plan.topology.links.len())).clamp(MIN_BINS, MAX_BINS);
+        let width_bits = FIRST_WIDTH_BITS + (MAX_BINS / bins).ilog2() + u32::from(bins < MAX_BINS) * 2;
+        Self {
+            bin_end: Time::ZERO,
+            last_event: Time::ZERO,
+            max_bins: bins as u64,
+            timeline: Timeline { width_bits, ..Timeline::default() },
+            taken: Vec::new(),
+        }
+    }
+}
+
+impl Links<'_> {
+    /// Books all that happened before `now`, and opens the bin that `now` is in.
+    #[cold]
+    pub(super) fn close_bin(&mut self, now: Time) {
+        let Probe { bin_end, max_bins, timeline, taken, .. } = &mut self.probe;
+        timeline.ports = self.ports.len();
+        taken.resize(self.ports.len(), (0, Span::ZERO));
+        while now.0 >> timeline.width_bits >= *max_bins {
+            timeline.double_width();
+        }
+        let (bits, count) = (timeline.width_bits, self.ports.len());
+        let (open, next) =
+            ((timeline.samples.len() / count.max(1)).saturating_sub(1), (now.0 >> bits) as usize);
+        timeline.samples.resize((next + 1) * count, Sample::default());
+        for (id, (port, counters)) in self.ports.iter_mut().zip(&mut self.counters).enumerate() {
+            counters.peak_queue = counters.peak_queue.max(port.peak_bytes);
+            let (bytes_taken, blocked_taken) = &mut taken[id];
+            // A port that is idle through the bins in between leaves them empty.
+            let last = if port.queued_bytes > 0 || port.blocked != 0 { next } else { open };
+            for bin in open..=last {
+                let blocked = counters.blocked_until(now.min(Time((bin as u64 + 1) << bits)));
+                timeline.samples[bin * count + id].absorb(Sample {
+                    bytes: (port.bytes - std::mem::replace(bytes_taken, port.bytes)) as f32,
+                    peak_queue: std::mem::replace(&mut port.peak_bytes, port.queued_bytes) as f32,
+                    blocked: blocked.saturating_sub(std::mem::replace(blocked_taken, blocked)).0 as f32,
+                });
+            }
+        }
+        *bin_end = Time((next as u64 + 1) << bits);
+    }
+
+    /// When this node last sent, queued or was held back.
+    pub fn last_activity(&self) -> Time {
+        self.ports.iter().map(|port| port.free_at).fold(self.probe.last_event, Time::max)
+    }
+
+    /// The counters and timeline of a run that ended at `end`. All nodes' bins are then equally wide.
+    pub fn finish(mut self, end: Time) -> (Vec<PortCounters>, Timeline) {
+        if self.probe.bin_end > Time::ZERO {
+            self.close_bin(end);
+        }
+        while end.0 >> self.probe.timeline.width_bits >= self.probe.max_bins {
+            self.probe.timeline.double_width();
+        }
+        for id in (0..).take(self.ports.len()) {
+            let queued: usize =
+                (0..self.queues_per_port as u8).map(|queue| self.packets_in(id, queue).count()).sum();
+            let (port, counters) = (&self.ports[usize::from(id)], &mut self.counters[usize::from(id)]);
+            counters.set_blocked(end, false);
+            (counters.packets, counters.bytes) = (port.packets, port.bytes);
+            counters.waiting = Span(port.waiting.wrapping_add(end.0.wrapping_mul(queued as u64)));
+        }
+        (self.counters, self.probe.timeline)
+    }
+}

@@ -1,0 +1,53 @@
+//! The packet-level simulator: one switch, one NIC and one link for every kind of fabric.
+
+mod deadlock;
+mod engine;
+mod link;
+mod nic;
+mod node;
+mod packet;
+mod path;
+mod record;
+mod switch;
+#[cfg(test)]
+mod tests;
+mod timers;
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+pub(crate) use link::{DropCause, PortCounters};
+pub(crate) use nic::{Setback, Tally};
+pub(crate) use path::{Ideal, ideal, paths};
+pub(crate) use record::{Record, Stop};
+
+use crate::error::Result;
+use crate::scenario::Plan;
+use crate::units::Time;
+
+/// What another thread may see of a run, and its way to stop it.
+#[derive(Debug, Default)]
+pub(crate) struct Control {
+    stop: AtomicBool,
+    now: AtomicU64,
+    bytes_delivered: AtomicU64,
+}
+
+impl Control {
+    pub fn interrupt(&self) {
+        self.stop.store(true, Relaxed);
+    }
+
+    pub fn now(&self) -> Time {
+        Time(self.now.load(Relaxed))
+    }
+
+    pub fn bytes_delivered(&self) -> u64 {
+        self.bytes_delivered.load(Relaxed)
+    }
+}
+
+/// Runs until nothing is left to happen, the time limit, or an interruption.
+pub(crate) fn simulate(plan: &Plan, threads: usize, control: &Control) -> Result<Record> {
+    let ending = engine::run(plan, node::build(plan), engine::lookahead(plan), threads, control)?;
+    Ok(Record::collect(plan, ending))
+}

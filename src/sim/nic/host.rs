@@ -1,0 +1,129 @@
+//! What a NIC asks of a transport, and what it offers it.
+
+use super::{Setback, Tally};
+use crate::scenario::fabric::ReplyQueue;
+use crate::scenario::{CONTROL_QUEUE, Plan};
+use crate::sim::packet::{BLOCKED_UNIT, Packet};
+use crate::topology::NodeId;
+use crate::units::{ByteTime, Rate, Span, Time};
+use crate::workload::{FlowId, TriggerId};
+
+/// All the connections of one host that share a port and a queue.
+pub(super) trait Transport: Send {
+    fn start(&mut self, host: &mut Host<'_>, flow: FlowId);
+    fn receive(&mut self, host: &mut Host<'_>, packet: &Packet);
+    /// The next data packet. Called when the port is free for this queue, and only then.
+    fn poll_data(&mut self, host: &mut Host<'_>) -> Option<Packet>;
+    fn on_timeout(&mut self, host: &mut Host<'_>);
+    /// Asked after every other call.
+    fn status(&self) -> Status;
+    /// The run is over: closes the tallies of the flows still open.
+    fn close(&mut self, host: &mut Host<'_>);
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Status {
+    /// May be early. It must become `NEVER` once there is no work, or the run would not end.
+    pub deadline: Time,
+    /// May be a false hope, which costs one call of `poll_data`.
+    pub has_data: bool,
+}
+
+/// Where a transport sits.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Seat {
+    pub node: NodeId,
+    pub queue: u8,
+    pub rate: Rate,
+}
+
+impl Seat {
+    pub fn queue_for(&self, choice: ReplyQueue) -> u8 {
+        if choice == ReplyQueue::Control { CONTROL_QUEUE } else { self.queue }
+    }
+}
+
+pub(super) struct Host<'p> {
+    pub plan: &'p Plan,
+    pub now: Time,
+    /// Packets to queue at once, ahead of any data: ACKs, NAKs, notifications and grants.
+    pub control: Vec<Packet>,
+    pub(super) signals: Vec<TriggerId>,
+    pub(super) tallies: Vec<Tally>,
+    pub(super) newly_placed: u64,
+    pub(super) last_progress: Time,
+    /// Of the port and queue being served.
+    pub(super) byte_time: ByteTime,
+    pub(super) blocked_clock: Span,
+}
+
+impl Host<'_> {
+    /// A tally for a flow that starts here now, or else whose first packet has come.
+    pub fn open(&self, flow: FlowId, starts_here: bool) -> Tally {
+        Tally {
+            flow,
+            started: starts_here.then_some(self.now),
+            next_milestone: Tally::first_milestone(self.plan.flow(flow).bytes, self.plan.fabric.mtu.0),
+            idle_since: self.now,
+            blocked_clock: self.blocked_clock,
+            ..Tally::default()
+        }
+    }
+
+    /// Books a data packet and the wait before it. From `released` on, congestion control allowed it.
+    #[inline]
+    pub fn on_sent(
+        &self,
+        tally: &mut Tally,
+        wire_bytes: u16,
+        payload: u32,
+        released: Time,
+        is_retransmission: bool,
+    ) {
+        let (waited, end) =
+            (self.now.since(tally.idle_since), self.now + self.byte_time.of(wire_bytes.into()));
+        tally.data_packets += 1;
+        if is_retransmission {
+            tally.retransmitted += 1;
+            tally.recovery += end.since(tally.idle_since);
+        } else {
+            let held = released.since(tally.idle_since).min(waited);
+            tally.held += held;
+            tally.blocked += self.blocked_clock.saturating_sub(tally.blocked_clock).min(waited - held);
+            tally.sent += u64::from(payload);
+            if tally.sent >= tally.next_milestone {
+                tally.pass_milestone(end, self.plan.flow(tally.flow).bytes);
+            }
+        }
+        (tally.idle_since, tally.blocked_clock) = (end, self.blocked_clock);
+    }
+
+    /// Books new payload that `packet` brought.
+    #[inline]
+    pub fn on_placed(&mut self, tally: &mut Tally, packet: &Packet, bytes: u64) {
+        tally.placed += bytes;
+        tally.blocked_in_transit = Span(u64::from(packet.blocked) * BLOCKED_UNIT);
+        self.newly_placed += bytes;
+        self.last_progress = self.now;
+    }
+
+    /// The destination has all of the flow's data. Called once.
+    pub fn on_received(&mut self, flow: FlowId) {
+        self.signals.extend(self.plan.flow(flow).on_received);
+    }
+
+    /// The flow has ended. Called once, at one of its ends.
+    pub fn on_finished(&mut self, tally: &mut Tally) {
+        (tally.finished, self.last_progress) = (Some(self.now), self.now);
+        self.signals.extend(self.plan.flow(tally.flow).on_finished);
+    }
+
+    pub fn on_failed(&mut self, tally: &mut Tally, setback: Setback) {
+        tally.failed.get_or_insert((self.now, setback));
+    }
+
+    /// Hands over a tally to which nothing more will be added.
+    pub fn close(&mut self, tally: Tally) {
+        self.tallies.push(tally);
+    }
+}

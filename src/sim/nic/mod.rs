@@ -1,0 +1,270 @@
+//! The NIC: it starts flows, hands packets to transports, and pulls from them when a port is free.
+
+mod host;
+mod ib;
+mod schedule;
+mod tally;
+
+pub(crate) use ib::IbHeader;
+pub(crate) use tally::{Setback, Tally};
+
+use super::engine::Outbox;
+use super::link::{DropCause, Links};
+use super::node::Actor;
+use super::packet::{Body, Packet};
+use super::path::{self, Shape};
+use crate::scenario::{Change, Plan};
+use crate::topology::{End, NodeId, PortId};
+use crate::units::{ByteTime, Rate, Span, Time};
+use crate::workload::FlowId;
+use host::{Host, Seat, Transport};
+use schedule::Schedule;
+
+fn new_transport(plan: &Plan, seat: Seat) -> Box<dyn Transport> {
+    Box::new(ib::Connections::new(plan, seat))
+}
+
+/// The packets of a flow that meets no other.
+pub(super) fn shape(plan: &Plan, flow: FlowId) -> Shape {
+    ib::shape(plan, flow)
+}
+
+/// A transport, made when the first flow needs it.
+struct Station {
+    port: PortId,
+    queue: u8,
+    deadline: Time,
+    transport: Box<dyn Transport>,
+}
+
+pub(super) struct Nic<'p> {
+    pub links: Links<'p>,
+    node: NodeId,
+    host: Host<'p>,
+    stations: Vec<Station>,
+    /// With one port and one lane, a packet's station is known without looking up its flow.
+    has_one_station: bool,
+    schedule: Schedule,
+    changes: &'p [(Time, Change)],
+    /// Transport packets made here, and those that ended here.
+    pub injected: u64,
+    pub absorbed: u64,
+}
+
+impl<'p> Nic<'p> {
+    pub fn new(plan: &'p Plan, node: NodeId, starts: Vec<(Time, FlowId)>) -> Self {
+        let host = Host {
+            plan,
+            now: Time::ZERO,
+            control: Vec::new(),
+            signals: Vec::new(),
+            tallies: Vec::new(),
+            newly_placed: 0,
+            last_progress: Time::ZERO,
+            byte_time: ByteTime::new(Rate::gbps(1)),
+            blocked_clock: Span::ZERO,
+        };
+        let mut nic = Self {
+            links: Links::new(plan, node),
+            node,
+            host,
+            stations: Vec::new(),
+            has_one_station: plan.topology.node(node).ports.len() == 1 && plan.lanes.lanes.len() == 1,
+            schedule: Schedule::new(starts),
+            changes: plan.faults.changes.get(&node).map_or(&[], Vec::as_slice),
+            injected: 0,
+            absorbed: 0,
+        };
+        nic.rearm();
+        nic
+    }
+
+    /// Every tally, and the time at which payload last arrived or a flow ended.
+    pub fn finish(&mut self) -> (Vec<Tally>, Time) {
+        self.stations.iter_mut().for_each(|station| station.transport.close(&mut self.host));
+        (std::mem::take(&mut self.host.tallies), self.host.last_progress)
+    }
+
+    /// A flow keeps to one port of each of its hosts, as a queue pair does.
+    #[inline]
+    fn station_of(&mut self, flow: FlowId) -> usize {
+        if self.has_one_station && !self.stations.is_empty() {
+            return 0;
+        }
+        let plan = self.host.plan;
+        let port = path::home_port(plan, self.node, flow);
+        let queue = plan.lanes.queue_of_class[usize::from(plan.flow(flow).class)];
+        self.find_station(port, queue).unwrap_or_else(|| {
+            let seat = Seat {
+                node: self.node,
+                queue,
+                rate: plan.topology.cable(End { node: self.node, port }).rate,
+            };
+            self.stations.push(Station {
+                port,
+                queue,
+                deadline: Time::NEVER,
+                transport: new_transport(plan, seat),
+            });
+            self.stations.len() - 1
+        })
+    }
+
+    #[inline]
+    fn find_station(&self, port: PortId, queue: u8) -> Option<usize> {
+        self.stations.iter().position(|station| (station.port, station.queue) == (port, queue))
+    }
+
+    /// Calls a station's transport, then takes up what it wants done. The caller rearms the port.
+    #[inline(always)]
+    fn call<T>(
+        &mut self,
+        now: Time,
+        index: usize,
+        out: &mut Outbox,
+        action: impl FnOnce(&mut dyn Transport, &mut Host<'p>) -> T,
+    ) -> T {
+        let Station { port, queue, deadline, transport } = &mut self.stations[index];
+        let (port, queue) = (*port, *queue);
+        self.host.now = now;
+        self.host.byte_time = self.links.port(port).byte_time;
+        self.host.blocked_clock = self.links.queue(port, queue).blocked_time(now);
+        let result = action(&mut **transport, &mut self.host);
+        let status = transport.status();
+        let offered = &mut self.links.ports[usize::from(port)].offered;
+        *offered = *offered & !(1 << queue) | u16::from(status.has_data) << queue;
+        let mut is_stale = std::mem::replace(deadline, status.deadline.max(now)) != status.deadline;
+        out.bytes_delivered += std::mem::take(&mut self.host.newly_placed);
+        for trigger in self.host.signals.drain(..) {
+            self.schedule.signal(self.host.plan, self.node, now, trigger, out);
+            is_stale = true;
+        }
+        if is_stale {
+            self.rearm();
+        }
+        result
+    }
+
+    /// `may_send` says that the port has nothing else to do at this instant.
+    #[inline(always)]
+    fn send_control(&mut self, now: Time, port: PortId, may_send: bool, out: &mut Outbox) {
+        for packet in self.host.control.drain(..) {
+            self.injected += 1;
+            if !self.links.port(port).is_up {
+                self.links.count_drop(port, DropCause::LinkDown);
+            } else if may_send && self.links.is_free_for(now, port, packet.queue) {
+                self.links.transmit(now, port, packet, out);
+            } else {
+                self.links.enqueue(now, port, &packet);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn serve(&mut self, now: Time, port: PortId, out: &mut Outbox) {
+        while self.links.make_ready(now, port, out)
+            && let Some(queue) = self.links.choose(port)
+        {
+            if !self.links.queue(port, queue).is_empty() {
+                let (packet, _) = self.links.dequeue(now, port, queue).expect("the queue is not empty");
+                self.links.transmit(now, port, packet, out);
+                break;
+            }
+            let station = self.find_station(port, queue).expect("only a station offers data");
+            let data = self.call(now, station, out, |transport, host| transport.poll_data(host));
+            self.send_control(now, port, false, out);
+            let Some(packet) = data else {
+                self.links.ports[usize::from(port)].offered &= !(1 << queue);
+                continue;
+            };
+            self.injected += 1;
+            self.links.transmit(now, port, packet, out);
+            break;
+        }
+        self.links.rearm(now, port);
+    }
+
+    fn on_own_timer(&mut self, now: Time, out: &mut Outbox) {
+        while let [(time, change), rest @ ..] = self.changes
+            && *time <= now
+        {
+            self.changes = rest;
+            self.links.apply(now, *change);
+            if let Change::Down(port) = *change {
+                for queue in 0..self.host.plan.lanes.queue_count() as u8 {
+                    while self.links.dequeue(now, port, queue).is_some() {
+                        self.links.count_drop(port, DropCause::LinkDown);
+                    }
+                }
+            }
+        }
+        while let Some(flow) = self.schedule.take_due(now) {
+            let station = self.station_of(flow);
+            self.call(now, station, out, |transport, host| transport.start(host, flow));
+            self.after_timer(now, station, out);
+        }
+        for station in 0..self.stations.len() {
+            if self.stations[station].deadline <= now {
+                self.call(now, station, out, |transport, host| transport.on_timeout(host));
+                self.after_timer(now, station, out);
+            }
+        }
+        self.rearm();
+    }
+
+    fn after_timer(&mut self, now: Time, station: usize, out: &mut Outbox) {
+        let port = self.stations[station].port;
+        self.send_control(now, port, false, out);
+        self.links.rearm(now, port);
+    }
+
+    fn rearm(&mut self) {
+        let change = self.changes.first().map_or(Time::NEVER, |(time, _)| *time);
+        let deadlines = self.stations.iter().map(|station| station.deadline);
+        let wake = deadlines.fold(change.min(self.schedule.next_start()), Time::min);
+        self.links.timers.set(self.links.node_timer(), wake);
+    }
+}
+
+impl Actor for Nic<'_> {
+    #[inline(always)]
+    fn next_timer(&self) -> Time {
+        self.links.timers.next().0
+    }
+
+    #[inline(always)]
+    fn on_timer(&mut self, now: Time, out: &mut Outbox) {
+        match self.links.timers.next().1 {
+            timer if timer == self.links.node_timer() => self.on_own_timer(now, out),
+            port => self.serve(now, port as PortId, out),
+        }
+    }
+
+    #[inline(always)]
+    fn on_arrival(&mut self, now: Time, packet: &Packet, out: &mut Outbox) {
+        if packet.is(Packet::LINK_FRAME) {
+            let Body::Signal(trigger) = packet.body else { return self.links.on_link_frame(now, packet) };
+            self.schedule.on_notice(self.host.plan, self.node, now, trigger);
+            return self.rearm();
+        }
+        let input = &mut self.links.ports[usize::from(packet.port)];
+        if !input.is_up {
+            return self.links.count_drop(packet.port, DropCause::LinkDown);
+        }
+        if let Some(credits) = &mut input.credits {
+            credits.on_received(packet.queue, packet.bytes);
+        }
+        if packet.is(Packet::TRIMMED)
+            && !self.host.plan.ports[End { node: self.node, port: packet.port }].knows_trimming
+        {
+            return self.links.count_drop(packet.port, DropCause::UnknownTrim);
+        }
+        self.absorbed += 1;
+        let station = self.station_of(packet.flow);
+        self.call(now, station, out, |transport, host| transport.receive(host, packet));
+        let port = self.stations[station].port;
+        self.send_control(now, port, true, out);
+        self.links.return_credit(now, packet);
+        self.links.rearm(now, port);
+    }
+}

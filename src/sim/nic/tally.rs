@@ -1,0 +1,83 @@
+//! What one host saw of one flow. The two ends' tallies are added up after the run.
+
+use crate::units::{Span, Time};
+use crate::workload::FlowId;
+
+/// Why a transport gave a flow up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Setback {
+    RetriesExceeded,
+    ReceiverNotReady,
+    Refused,
+}
+
+/// A flow of at least this many packets notes when it has sent each such share of its bytes.
+const MILESTONES: u64 = 32;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Tally {
+    pub flow: FlowId,
+    pub started: Option<Time>,
+    pub finished: Option<Time>,
+    pub failed: Option<(Time, Setback)>,
+    /// Payload placed in the receiver's memory.
+    pub placed: u64,
+    /// Packets that were placed twice, or not where they came from.
+    pub misplaced: u32,
+    pub timeouts: u32,
+    pub notifications: u32,
+    /// With retransmissions.
+    pub data_packets: u64,
+    pub retransmitted: u64,
+    /// The sender's waits between packets: for window, credit or pace; for a pause or link credit; to repair loss.
+    pub held: Span,
+    pub blocked: Span,
+    pub recovery: Span,
+    /// How long the last packet to arrive was held back in switches.
+    pub blocked_in_transit: Span,
+    /// When each equal share of the bytes had first been sent.
+    pub milestones: Vec<Time>,
+    /// New payload sent.
+    pub sent: u64,
+    pub(in crate::sim) next_milestone: u64,
+    pub(in crate::sim) idle_since: Time,
+    pub(in crate::sim) blocked_clock: Span,
+}
+
+impl Tally {
+    pub(super) fn first_milestone(bytes: u64, mtu: u64) -> u64 {
+        if bytes >= MILESTONES * mtu { bytes / MILESTONES } else { u64::MAX }
+    }
+
+    #[cold]
+    pub(super) fn pass_milestone(&mut self, time: Time, bytes: u64) {
+        self.milestones.push(time);
+        let next = self.milestones.len() as u64 + 1;
+        self.next_milestone = if next > MILESTONES { u64::MAX } else { bytes * next / MILESTONES };
+    }
+
+    /// The bytes between two milestones of a flow.
+    pub fn milestone_bytes(bytes: u64) -> f64 {
+        bytes as f64 / MILESTONES as f64
+    }
+
+    pub(in crate::sim) fn absorb(&mut self, other: Self) {
+        self.started = self.started.or(other.started);
+        self.finished = self.finished.or(other.finished);
+        self.failed = self.failed.or(other.failed);
+        self.placed += other.placed;
+        self.misplaced += other.misplaced;
+        self.timeouts += other.timeouts;
+        self.notifications += other.notifications;
+        self.data_packets += other.data_packets;
+        self.retransmitted += other.retransmitted;
+        self.held += other.held;
+        self.blocked += other.blocked;
+        self.recovery += other.recovery;
+        self.blocked_in_transit += other.blocked_in_transit;
+        self.sent += other.sent;
+        if self.milestones.is_empty() {
+            self.milestones = other.milestones;
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! What the engine sees of a switch or a host.
+
+use super::engine::Outbox;
+use super::link::Links;
+use super::nic::Nic;
+use super::packet::Packet;
+use super::switch::Switch;
+use crate::scenario::Plan;
+use crate::units::Time;
+
+/// A node acts on its own state alone, and reaches others only through the outbox.
+pub(super) trait Actor {
+    fn next_timer(&self) -> Time;
+    /// Handles the one timer that is due at `now`.
+    fn on_timer(&mut self, now: Time, out: &mut Outbox);
+    fn on_arrival(&mut self, now: Time, packet: &Packet, out: &mut Outbox);
+}
+
+pub(super) enum Node<'p> {
+    Switch(Box<Switch<'p>>),
+    Nic(Box<Nic<'p>>),
+}
+
+impl<'p> Node<'p> {
+    pub fn links(&self) -> &Links<'p> {
+        match self {
+            Self::Switch(switch) => &switch.links,
+            Self::Nic(nic) => &nic.links,
+        }
+    }
+
+    pub fn next_timer(&self) -> Time {
+        self.links().timers.next().0
+    }
+}
+
+/// One node for each of the topology's, with the flows that start by the clock in their hosts' hands.
+pub(super) fn build(plan: &Plan) -> Vec<Node<'_>> {
+    let mut starts = vec![Vec::new(); plan.topology.nodes.len()];
+    for (flow, id) in plan.workload.flows.iter().zip(0..).filter(|(flow, _)| !flow.is_triggered) {
+        starts[flow.initiator() as usize].push((flow.start, id));
+    }
+    let node = |(starts, id)| match plan.topology.node(id).is_host() {
+        true => Node::Nic(Box::new(Nic::new(plan, id, starts))),
+        false => Node::Switch(Box::new(Switch::new(plan, id))),
+    };
+    starts.into_iter().zip(0..).map(node).collect()
+}

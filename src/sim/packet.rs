@@ -1,0 +1,68 @@
+//! A simulated packet: a small value with no payload.
+
+use super::nic::IbHeader;
+use crate::topology::{NodeId, PortId};
+use crate::units::Time;
+use crate::workload::{FlowId, TriggerId};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Body {
+    Ib(IbHeader),
+    /// The queues that the receiver of this frame must hold back; all others may go.
+    Pause(u16),
+    /// Counters of blocks for the packet's queue: sent so far, and allowed so far.
+    Credit {
+        sent: u32,
+        limit: u32,
+    },
+    /// Not a packet on any wire: a trigger's notice from host to host.
+    Signal(TriggerId),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Packet {
+    pub body: Body,
+    pub destination: NodeId,
+    pub flow: FlowId,
+    /// Time spent in queues that were held back, in units of [`BLOCKED_UNIT`] picoseconds.
+    pub blocked: u32,
+    pub entropy: u16,
+    /// On the wire.
+    pub bytes: u16,
+    /// Where it came in at the node that has it.
+    pub port: PortId,
+    pub queue: u8,
+    pub flags: u8,
+}
+
+pub(crate) const BLOCKED_UNIT: u64 = 1024;
+
+impl Packet {
+    /// It carries payload, so it may be marked or trimmed.
+    pub const DATA: u8 = 1;
+    pub const MARKED: u8 = 2;
+    pub const TRIMMED: u8 = 4;
+    pub const TRIMMED_AT_LAST_HOP: u8 = 8;
+    /// It ends at the far end of its link.
+    pub const LINK_FRAME: u8 = 16;
+
+    #[inline]
+    pub fn new(body: Body, destination: NodeId, flow: FlowId, bytes: u16, queue: u8, flags: u8) -> Self {
+        Self { body, destination, flow, blocked: 0, entropy: 0, bytes, port: 0, queue, flags }
+    }
+
+    #[inline]
+    pub fn is(&self, flag: u8) -> bool {
+        self.flags & flag != 0
+    }
+}
+
+/// A packet on its way to a node, in one cache line.
+#[derive(Clone, Copy, Debug)]
+#[repr(align(64))]
+pub(crate) struct Arrival {
+    pub time: Time,
+    pub packet: Packet,
+}
+
+const _: () = assert!(size_of::<Arrival>() == 64);

@@ -1,0 +1,88 @@
+//! All that a run leaves behind, before any statistics.
+
+use super::engine::Ending;
+use super::link::{PortCounters, Timeline};
+use super::node::Node;
+use super::{Tally, deadlock};
+use crate::scenario::Plan;
+use crate::topology::End;
+use crate::units::Time;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stop {
+    /// Nothing was left to happen.
+    Quiet,
+    TimeLimit(Time),
+    Interrupted(Time),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Record {
+    pub stop: Stop,
+    /// By flow.
+    pub flows: Vec<Tally>,
+    /// By node, then port.
+    pub ports: Vec<Vec<PortCounters>>,
+    /// By node.
+    pub timelines: Vec<Timeline>,
+    pub peak_buffer: u64,
+    /// When payload last arrived, or a flow last ended.
+    pub last_progress: Time,
+    pub deadlock: Option<Vec<End>>,
+    /// Packets made, less those delivered, dropped, queued or on a wire. Anything but zero is a fault of ours.
+    pub unaccounted_packets: i64,
+}
+
+impl Record {
+    pub(super) fn collect(plan: &Plan, Ending { mut nodes, stop, in_flight }: Ending<'_>) -> Self {
+        let mut flows: Vec<_> =
+            (0..).take(plan.workload.flows.len()).map(|flow| Tally { flow, ..Tally::default() }).collect();
+        let (mut last_progress, mut peak_buffer, mut made, mut accounted) = (Time::ZERO, 0, 0, in_flight);
+        for node in &mut nodes {
+            match node {
+                Node::Switch(switch) => {
+                    peak_buffer = peak_buffer.max(switch.peak_bytes);
+                    accounted += switch.packets_held();
+                }
+                Node::Nic(nic) => {
+                    let (tallies, progress) = nic.finish();
+                    tallies.into_iter().for_each(|tally| flows[tally.flow as usize].absorb(tally));
+                    last_progress = last_progress.max(progress);
+                    made += nic.injected;
+                    accounted += nic.absorbed + nic.links.packets_held();
+                }
+            }
+        }
+        let is_complete = flows.iter().all(|flow| flow.finished.is_some());
+        let cut_off = match stop {
+            Stop::TimeLimit(time) | Stop::Interrupted(time) if !is_complete => Some(time),
+            _ => None,
+        };
+        let deadlock =
+            (!is_complete).then(|| deadlock::find(plan, &nodes, cut_off.unwrap_or(Time::NEVER))).flatten();
+        let last_activity =
+            nodes.iter().map(|node| node.links().last_activity()).fold(last_progress, Time::max);
+        let end = cut_off.map_or(last_activity, |time| time.max(last_activity));
+        let finish = |node| match node {
+            Node::Switch(switch) => switch.links.finish(end),
+            Node::Nic(nic) => nic.links.finish(end),
+        };
+        let (ports, timelines): (Vec<Vec<PortCounters>>, _) = nodes.into_iter().map(finish).unzip();
+        accounted += ports.iter().flatten().map(PortCounters::dropped).sum::<u64>();
+        let stop = if cut_off.is_some() { stop } else { Stop::Quiet };
+        Self {
+            stop,
+            flows,
+            ports,
+            timelines,
+            peak_buffer,
+            last_progress,
+            deadlock,
+            unaccounted_packets: made as i64 - accounted as i64,
+        }
+    }
+
+    pub fn port(&self, end: End) -> &PortCounters {
+        &self.ports[end.node as usize][usize::from(end.port)]
+    }
+}

@@ -1,0 +1,113 @@
+//! The shared buffer: dynamic thresholds on inputs for lossless classes, and on outputs for lossy ones.
+
+use crate::scenario::Plan;
+use crate::topology::NodeId;
+
+const ALPHA_BITS: u32 = 16;
+
+/// What one lossless class has in the switch from one port.
+#[derive(Clone, Copy, Debug, Default)]
+struct Input {
+    /// In its reserve, and beyond that in the pool.
+    shared: u64,
+    in_headroom: u64,
+    /// Dropped during the present pause.
+    overflow: u64,
+    is_paused: bool,
+}
+
+pub(super) enum Admission {
+    Fits,
+    /// It went into the headroom; the first such packet asks for a pause.
+    Headroom {
+        starts_pause: bool,
+    },
+    /// Dropped. So far this pause has `needed` this much headroom.
+    Overflow {
+        starts_pause: bool,
+        needed: u64,
+    },
+}
+
+#[derive(Debug)]
+pub(super) struct Buffer {
+    free: u64,
+    lossy_alpha: u64,
+    lossless_alpha: u64,
+    reserve: u64,
+    resume_offset: u64,
+    inputs: Vec<Input>,
+}
+
+#[inline]
+fn share(alpha: u64, free: u64) -> u64 {
+    ((u128::from(alpha) * u128::from(free)) >> ALPHA_BITS) as u64
+}
+
+impl Buffer {
+    pub fn new(plan: &Plan, switch: NodeId) -> Self {
+        let fixed = |alpha: f64| (alpha * f64::from(1 << ALPHA_BITS)) as u64;
+        let inputs = plan.topology.node(switch).ports.len() * plan.lanes.queue_count();
+        Self {
+            free: plan.ports.pools[switch as usize],
+            lossy_alpha: fixed(plan.fabric.buffer.alpha),
+            lossless_alpha: fixed(plan.fabric.pfc.alpha),
+            reserve: plan.fabric.pfc.reserve.0,
+            resume_offset: plan.fabric.pfc.resume_offset.0,
+            inputs: vec![Input::default(); if plan.lanes.lossless == 0 { 0 } else { inputs }],
+        }
+    }
+
+    /// Takes room for a lossy packet whose queue holds `queued` bytes, if it may.
+    #[inline]
+    pub fn admit_lossy(&mut self, queued: u64, bytes: u64) -> bool {
+        let fits = bytes <= self.free && queued + bytes <= share(self.lossy_alpha, self.free).max(bytes);
+        self.free -= if fits { bytes } else { 0 };
+        fits
+    }
+
+    #[inline]
+    pub fn release_lossy(&mut self, bytes: u64) {
+        self.free += bytes;
+    }
+
+    #[inline]
+    pub fn admit_lossless(&mut self, input: usize, bytes: u64, headroom: impl FnOnce() -> u64) -> Admission {
+        let input = &mut self.inputs[input];
+        let pooled = (input.shared + bytes).saturating_sub(self.reserve);
+        let extra = pooled.min(bytes);
+        if pooled <= share(self.lossless_alpha, self.free) && extra <= self.free {
+            input.shared += bytes;
+            self.free -= extra;
+            return Admission::Fits;
+        }
+        let fits = input.in_headroom + bytes <= headroom();
+        *if fits { &mut input.in_headroom } else { &mut input.overflow } += bytes;
+        // Only a departure resumes, so an input that holds nothing must not pause.
+        let starts_pause = !input.is_paused && input.shared + input.in_headroom > 0;
+        input.is_paused |= starts_pause;
+        match fits {
+            true => Admission::Headroom { starts_pause },
+            false => Admission::Overflow { starts_pause, needed: input.in_headroom + input.overflow },
+        }
+    }
+
+    /// Says whether the input may resume.
+    #[inline]
+    pub fn release_lossless(&mut self, input: usize, bytes: u64) -> bool {
+        let input = &mut self.inputs[input];
+        let from_headroom = bytes.min(input.in_headroom);
+        input.in_headroom -= from_headroom;
+        self.free += input.shared.saturating_sub(self.reserve).min(bytes - from_headroom);
+        input.shared -= bytes - from_headroom;
+        if !input.is_paused || input.in_headroom > 0 {
+            return false;
+        }
+        let threshold = self.reserve + share(self.lossless_alpha, self.free);
+        if input.shared > threshold.saturating_sub(self.resume_offset) {
+            return false;
+        }
+        (input.is_paused, input.overflow) = (false, 0);
+        true
+    }
+}

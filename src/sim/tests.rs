@@ -1,0 +1,122 @@
+//! Seeded random scenarios: every engine, window and thread count must leave the same record.
+
+use std::fmt::Write;
+
+use super::*;
+use crate::random::Random;
+use crate::scenario::Scenario;
+
+fn pick<'a>(random: &mut Random, choices: &[&'a str]) -> &'a str {
+    choices[random.below(choices.len() as u64) as usize]
+}
+
+const TOPOLOGIES: [&str; 8] = [
+    "kind = 'star'\nhosts = 6",
+    "kind = 'leaf-spine'\nleaves = 3\nspines = 2\nhosts_per_leaf = 3",
+    "kind = 'leaf-spine'\nleaves = 2\nspines = 4\nhosts_per_leaf = 3\nuplink_rate = '40G'",
+    "kind = 'fat-tree'\nhosts = 16",
+    "kind = 'fat-tree'\nhosts = 12\noversubscription = 2\nuplink_rate = '800G'",
+    "kind = 'torus'\ndimensions = [3, 3]",
+    "kind = 'custom'\nlinks = [{a = 'h0', b = 'h1'}, {a = 'h1', b = 'h2'}, {a = 'h0', b = 'h2'}, {a = 'h0', b = 'h1'}]",
+    "kind = 'custom'\nswitches = ['s0', 's1']\nlinks = [{a = 'h0', b = 's0'}, {a = 'h0', b = 's1', rate = '25G'}, \
+     {a = 'h1', b = 's0', delay = '40us'}, {a = 'h2', b = 's1'}, {a = 's0', b = 's1', delay = '3ns'}, {a = 's0', b = 's1'}]",
+];
+
+/// Each with whether it can lose nothing unless a fault makes it.
+const FABRICS: [(&str, bool); 9] = [
+    ("", true),
+    ("congestion_control = 'none'\npfc.alpha = 0.004", true),
+    ("flow_control = 'pause'\npfc.alpha = 0.004\nclasses.strict = [1]", true),
+    ("flow_control = 'none'\nbuffer.queue_limit = '40KB'\nqueue_pair.retry_limit = 50", false),
+    (
+        "ecn = {kmin = '5KB', kmax = '50KB'}\nforwarding = 'store-and-forward'\nqueue_pair.window = 'auto'",
+        true,
+    ),
+    ("load_balancing = 'adaptive'\nlink_retry = true\ncredits = ['switches']\npfc.alpha = 0.004", true),
+    ("kind = 'infiniband'\nclasses = {high = [1], high_limit = '8KB', weights = [3]}", true),
+    (
+        "kind = 'infiniband'\nload_balancing = 'static'\ncongestion_control = 'fecn'\ncredit.buffer = '20KB'",
+        true,
+    ),
+    (
+        "kind = 'infiniband'\nbuffer.lifetime = '3us'\ncredit.buffer = '10KB'\nqueue_pair.retry_limit = 50",
+        false,
+    ),
+];
+
+const FAULTS: [&str; 6] = [
+    "kind = 'loss'\nprobability = 0.01",
+    "kind = 'loss'\nevery = 37\nlink = 'h1'",
+    "kind = 'bit-errors'\nber = 1e-6",
+    "kind = 'down'\nlink = 'h1:1'\nstart = '3us'\nduration = '20us'",
+    "kind = 'down'\nlink = '*:2'\nstart = '5us'\nduration = '200ns'",
+    "kind = 'degrade'\nlink = 'h0 -> *'\nfactor = 0.3\nstart = '2us'\nduration = '15us'",
+];
+
+/// A scenario, and whether it must end with no drop and no retransmission.
+fn random_scenario(seed: u64) -> (String, bool) {
+    let random = &mut Random::new(seed, "scenario", 0);
+    let topology = pick(random, &TOPOLOGIES);
+    let (fabric, is_lossless) = FABRICS[random.below(FABRICS.len() as u64) as usize];
+    let limit = pick(random, &["", "", "", "time_limit = '17us'"]);
+    let (rate, delay) = (pick(random, &["100G", "400G", "4X FDR"]), pick(random, &["0", "100ns", "1us"]));
+    let mut text =
+        format!("seed = {seed}\n{limit}\n[topology]\n{topology}\nrate = '{rate}'\ndelay = '{delay}'\n");
+    writeln!(text, "[fabric]\nmtu = {}\n{fabric}", pick(random, &["1024", "4096"])).unwrap();
+    for index in 0..=random.below(3) {
+        let pattern = pick(
+            random,
+            &["'permutation'", "'incast'", "'all-to-all'\nhosts = 3", "'flow'\nfrom = 'h2'\nto = 'h1'"],
+        );
+        let size = pick(random, &["0", "1", "4097", "30KB", "200KB", "200KB"]);
+        let (operation, class) = (pick(random, &["write", "read", "send"]), random.below(2));
+        let order = if index == 0 {
+            "on_received = 'go'"
+        } else {
+            pick(random, &["", "start = '4us'", "after = 'go'"])
+        };
+        writeln!(text, "[[traffic]]\npattern = {pattern}\nsize = '{size}'\noperation = '{operation}'\nclass = {class}\n{order}").unwrap();
+    }
+    let faults = random.below(3);
+    for _ in 0..faults {
+        writeln!(text, "[[fault]]\n{}", pick(random, &FAULTS)).unwrap();
+    }
+    (text, is_lossless && faults == 0 && limit.is_empty() && !topology.contains("torus"))
+}
+
+#[test]
+fn random_scenarios_agree_across_engines_and_conserve_packets_and_bytes() {
+    let cases = std::env::var("RDMALAB_CASES").map_or(150, |cases| cases.parse().unwrap());
+    for seed in 0..cases {
+        let (text, is_lossless) = random_scenario(seed);
+        let plan = &Scenario::from_toml("random", &text)
+            .and_then(|scenario| scenario.plan())
+            .unwrap_or_else(|error| panic!("{error}\n{text}"));
+        let expected = Record::collect(plan, engine::reference::run(node::build(plan), plan.time_limit));
+        let window = engine::lookahead(plan);
+        for (threads, window) in [(1, window), (1, window / 3), (2, window), (3, window)] {
+            let ending = engine::run(plan, node::build(plan), window, threads, &Control::default()).unwrap();
+            assert!(Record::collect(plan, ending) == expected, "{threads} threads, window {window}:\n{text}");
+        }
+        assert_eq!(expected.unaccounted_packets, 0, "{text}");
+        for tally in &expected.flows {
+            assert_eq!(tally.misplaced, 0, "{text}");
+            assert!(
+                !is_lossless || (tally.finished.is_some() && tally.retransmitted == 0),
+                "{tally:?}\n{text}"
+            );
+            let is_explained =
+                tally.failed.is_some() || tally.started.is_none() || expected.deadlock.is_some();
+            assert!(
+                tally.finished.is_some() || is_explained || expected.stop != Stop::Quiet,
+                "{tally:?}\n{text}"
+            );
+            if let (Some(started), Some(finished)) = (tally.started, tally.finished) {
+                assert_eq!(tally.placed, plan.flow(tally.flow).bytes, "{text}");
+                let least = ideal(plan, tally.flow).time;
+                assert!(plan.routes.len() > 1 || finished - started >= least, "{least:?} {tally:?}\n{text}");
+            }
+        }
+        assert!(!is_lossless || expected.ports.iter().flatten().all(|port| port.dropped() == 0), "{text}");
+    }
+}
