@@ -32,7 +32,7 @@ const FABRICS: [(&str, bool); 9] = [
         "ecn = {kmin = '5KB', kmax = '50KB'}\nforwarding = 'store-and-forward'\nqueue_pair.window = 'auto'",
         true,
     ),
-    ("load_balancing = 'adaptive'\nlink_retry = true\ncredits = ['switches']\npfc.alpha = 0.004", true),
+    ("load_balancing = 'adaptive'\nlink_retry = true\ncredits = ['*0', '*1']\npfc.alpha = 0.004", true),
     ("kind = 'infiniband'\nclasses = {high = [1], high_limit = '8KB', weights = [3]}", true),
     (
         "kind = 'infiniband'\nload_balancing = 'static'\ncongestion_control = 'fecn'\ncredit.buffer = '20KB'",
