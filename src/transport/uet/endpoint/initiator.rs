@@ -75,6 +75,12 @@ impl Senders {
 }
 
 impl Endpoint {
+    /// If not, [`Self::poll_data`] has nothing.
+    #[inline]
+    pub fn may_have_data(&self) -> bool {
+        !self.senders.round.is_empty()
+    }
+
     /// The next data packet, for a port that is free.
     #[inline]
     pub fn poll_data(&mut self, now: Time) -> Option<Transmit> {

@@ -155,7 +155,7 @@ impl Sender {
                 self.resend(psn, psn);
             }
             // The timeout will send it again, ever more slowly.
-            NackCode::NoResources => self.stalled = self.route.mode == Mode::Rod,
+            NackCode::NoResources => self.stalled = true,
             NackCode::UnknownContext => return self.abort(semantics, Failure::ContextLost, None),
             NackCode::Unsupported => return self.abort(semantics, Failure::Unsupported, Some(psn)),
             NackCode::BadAddress => return self.abort(semantics, Failure::BadAddress, Some(psn)),

@@ -55,7 +55,7 @@ pub(in crate::transport::uet) struct Sender {
     /// The base and bitmap of the latest SACK.
     pub(super) last_sack: (u64, u64),
     pub(super) nacks_since_progress: u32,
-    /// ROD's target has no room: going back at once would only be refused again.
+    /// The target has no room: a packet sent again at once would only be refused again.
     pub(super) stalled: bool,
     pub(super) window: Option<Nscc>,
     pub(super) credit: Option<Credit>,

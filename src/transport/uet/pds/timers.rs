@@ -128,7 +128,8 @@ impl Sender {
     fn declare_lost(&mut self, config: &Config, semantics: &mut Semantics, psn: u64) {
         let Some(sent) = self.outstanding.flying(psn) else { return };
         if sent.losses >= config.retries {
-            return self.abort(semantics, Failure::RetriesExhausted, None);
+            let failure = if self.stalled { Failure::NoRoomAtTarget } else { Failure::RetriesExhausted };
+            return self.abort(semantics, failure, None);
         }
         sent.losses += 1;
         let bytes = sent.bytes;

@@ -53,6 +53,8 @@ pub(crate) enum Event {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Failure {
     RetriesExhausted,
+    /// The retries ran out while the target had no buffer or context free.
+    NoRoomAtTarget,
     /// The target does not allow the operation.
     Unsupported,
     BadAddress,
