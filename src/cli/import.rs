@@ -24,11 +24,24 @@ enum Source {
         #[arg(short, long, value_name = "SCENARIO")]
         output: PathBuf,
     },
+    /// The topology and traffic matrix of htsim's Ultra Ethernet program
+    Htsim {
+        /// The .topo file; without one, the tree that htsim builds for the number of hosts
+        #[arg(long, value_name = "TOPO")]
+        topology: Option<PathBuf>,
+        /// The .cm or .tm file
+        #[arg(long, value_name = "CM")]
+        traffic: PathBuf,
+        /// The scenario to write
+        #[arg(short, long, value_name = "SCENARIO")]
+        output: PathBuf,
+    },
 }
 
 pub(super) fn execute(arguments: &Arguments) -> Result<Status> {
     let (imported, output) = match &arguments.source {
         Source::Ns3 { config, output } => (import::ns3(config)?, output),
+        Source::Htsim { topology, traffic, output } => (import::htsim(topology.as_deref(), traffic)?, output),
     };
     let (hosts, flows) = imported.write(output)?;
     imported.warnings.iter().for_each(|warning| warn(warning));

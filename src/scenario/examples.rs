@@ -18,6 +18,11 @@ pub(crate) const EXAMPLES: &[(&str, &str)] = examples![
     "lossy",
     "headroom",
     "switchless",
+    "uet-spraying",
+    "uet-incast",
+    "uet-trimming",
+    "uet-link-retry",
+    "uet-mismatch",
 ];
 
 pub(crate) fn find(name: &str) -> Result<&'static str> {

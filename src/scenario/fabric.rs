@@ -6,6 +6,7 @@ pub(crate) use super::values::{Auto, Depth, Maybe, Placement};
 use crate::congestion::{dcqcn, fecn};
 use crate::routing::tables::Engine;
 use crate::transport::ib::{Framing, Service};
+use crate::transport::uet::Mode;
 use crate::units::{Bytes, Rate, Span};
 
 /// An enum that scenarios spell in kebab case.
@@ -25,13 +26,21 @@ macro_rules! choices {
 }
 pub(super) use choices;
 
-choices!(Kind { Infiniband, Roce });
+choices!(Kind { Infiniband, Roce, UltraEthernet });
 choices!(FlowControl { None, Pfc, Pause, Credit });
-choices!(CongestionControl { None, Dcqcn, Fecn });
-choices!(LoadBalancing { Ecmp, Static, Adaptive });
-choices!(HostEntropy { Single });
+choices!(CongestionControl {
+    None,
+    Dcqcn,
+    Fecn,
+    Nscc,
+    Rccc,
+    #[serde(rename = "nscc+rccc")]
+    NsccRccc
+});
+choices!(LoadBalancing { Ecmp, Static, Adaptive, Spray, Bitmap, Reps, Mixed });
+choices!(HostEntropy { Single, Spray, Bitmap, Reps, Mixed });
 choices!(SwitchChoice { Hash, Static, Adaptive });
-choices!(Recovery { GoBackN });
+choices!(Recovery { GoBackN, Selective });
 choices!(Forwarding { CutThrough, StoreAndForward });
 choices!(
     /// Where ACKs and notifications wait: with their flow's data, or in the strict queue that PFC never pauses.
@@ -43,13 +52,14 @@ choices!(
 );
 
 impl Kind {
-    pub const ALL: [Self; 2] = [Self::Infiniband, Self::Roce];
+    pub const ALL: [Self; 3] = [Self::Infiniband, Self::Roce, Self::UltraEthernet];
 
     /// The name that people write.
     pub fn title(self) -> &'static str {
         match self {
             Self::Infiniband => "InfiniBand",
             Self::Roce => "RoCEv2",
+            Self::UltraEthernet => "Ultra Ethernet",
         }
     }
 
@@ -91,6 +101,7 @@ pub(crate) struct Fabric {
     pub queue_pair: QueuePair,
     pub dcqcn: dcqcn::Settings,
     pub fecn: fecn::Settings,
+    pub uet: super::uet::Settings,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub port: Vec<PortOverride>,
 }
@@ -108,7 +119,10 @@ impl Fabric {
 
     /// Whether lost packets are sent again.
     pub fn is_reliable(&self) -> bool {
-        self.queue_pair.service == Service::Rc
+        match self.kind {
+            Kind::UltraEthernet => self.uet.delivery != Mode::Uud,
+            Kind::Infiniband | Kind::Roce => self.queue_pair.service == Service::Rc,
+        }
     }
 
     pub fn pauses(&self) -> bool {

@@ -14,6 +14,7 @@ mod routes;
 mod rules;
 mod topology;
 mod traffic;
+pub(crate) mod uet;
 mod values;
 
 use std::path::Path;

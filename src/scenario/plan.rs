@@ -12,6 +12,7 @@ use super::ports::Ports;
 use super::presets::{Layers, Setting};
 use super::routes::{self, Routes};
 use super::traffic::Traffic;
+use super::uet::Endpoints;
 use super::{rules, topology};
 use crate::error::{Error, Result};
 use crate::topology::{Selector, Topology};
@@ -42,6 +43,7 @@ pub(crate) struct Plan {
     pub workload: Workload,
     pub lanes: Lanes,
     pub ports: Ports,
+    pub endpoints: Endpoints,
     pub faults: Faults,
     /// The routes at the start, then after each change of the links.
     pub routes: Vec<Routes>,
@@ -94,10 +96,13 @@ impl Plan {
         let uses_site_tables = tables.is_some();
         let routes = routes::plan(&fabric, &topology, tables, &mut faults)
             .map_err(|error| layers.locate("routing", error))?;
+        let endpoints = Endpoints::new(&fabric, &topology, &selector)
+            .map_err(|(key, error)| layers.locate(&key, error))?;
         let mut packets = 0;
         for (index, flow) in workload.flows.iter().enumerate() {
             packets += flow.bytes / fabric.mtu.0;
             let verdict = check_flow(&fabric, flow, packets)
+                .and_then(|()| endpoints.check_flow(&fabric, &topology, flow))
                 .and_then(|()| routes[0].check_reaches(&topology, flow).map_err(|error| ("", error)));
             verdict.map_err(|(name, error)| traffic.locate(index, name, error))?;
         }
@@ -142,6 +147,7 @@ impl Plan {
             workload,
             lanes,
             ports,
+            endpoints,
             faults,
             routes,
             warnings,
@@ -192,10 +198,21 @@ fn check_flow(
         let remedy = format!("give a class from 0 to {}", fabric.classes.lanes.len() - 1);
         return refuse("class", &format!("class {} has no lane", flow.class), &remedy);
     }
-    if flow.receive_delay > Span::ZERO && flow.operation != Operation::Send {
+    if flow.receive_delay > Span::ZERO && !super::uet::operation_of(flow.operation).0.is_send() {
         return refuse("receive_delay", "only a send waits for a receive", "add operation = \"send\"");
     }
     match (flow.operation, fabric.queue_pair.service) {
+        (
+            Operation::TaggedSend
+            | Operation::RendezvousSend
+            | Operation::DeferrableSend
+            | Operation::AtomicAdd,
+            _,
+        ) if fabric.kind != Kind::UltraEthernet => refuse(
+            "operation",
+            "only Ultra Ethernet has this operation",
+            "use fabric.kind = \"ultra-ethernet\"",
+        ),
         (Operation::FetchAdd | Operation::CompareSwap, Service::Rc) if flow.bytes != 8 => {
             refuse("size", "an atomic works on 8 bytes", "give size = 8")
         }

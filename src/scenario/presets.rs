@@ -4,7 +4,7 @@ use toml::{Table, Value};
 
 use super::document::{Document, join, lookup, merge, read, to_table};
 use super::fabric::*;
-use super::rules;
+use super::{rules, uet};
 use crate::congestion::{dcqcn, fecn};
 use crate::error::{Error, Result};
 use crate::routing::tables::Engine;
@@ -16,7 +16,7 @@ use crate::workload::Flow;
 /// perftest's default: 4.096 us times 2^14.
 const ACK_TIMEOUT: Span = Span::nanos(4096 << 14);
 /// Defaults depend on defaults, in chains no longer than this.
-const PASSES: usize = 3;
+const PASSES: usize = 4;
 
 /// What the defaults are tuned to.
 pub(super) struct Setting<'a> {
@@ -99,6 +99,7 @@ fn preset(kind: Kind) -> Fabric {
     match kind {
         Kind::Roce => roce(),
         Kind::Infiniband => infiniband(),
+        Kind::UltraEthernet => uet::preset(roce()),
     }
 }
 
@@ -176,6 +177,7 @@ fn roce() -> Fabric {
             clamp_target: false,
         },
         fecn: fecn::Settings { increase: 1, limit: 255, timer: Span::micros(10), step: 0.25 },
+        uet: uet::Settings::default(),
         port: Vec::new(),
     }
 }
@@ -231,6 +233,10 @@ fn derive(fabric: &mut Fabric, setting: &Setting<'_>, keys: &Table) {
         LoadBalancing::Ecmp => (HostEntropy::Single, SwitchChoice::Hash),
         LoadBalancing::Static => (HostEntropy::Single, SwitchChoice::Static),
         LoadBalancing::Adaptive => (HostEntropy::Single, SwitchChoice::Adaptive),
+        LoadBalancing::Spray => (HostEntropy::Spray, SwitchChoice::Hash),
+        LoadBalancing::Bitmap => (HostEntropy::Bitmap, SwitchChoice::Hash),
+        LoadBalancing::Reps => (HostEntropy::Reps, SwitchChoice::Hash),
+        LoadBalancing::Mixed => (HostEntropy::Mixed, SwitchChoice::Hash),
     };
     fabric.credits = Placement::Everywhere(fabric.flow_control == FlowControl::Credit);
     fabric.ecn.enabled = fabric.congestion_control != CongestionControl::None;
@@ -246,6 +252,9 @@ fn derive(fabric: &mut Fabric, setting: &Setting<'_>, keys: &Table) {
     (fabric.dcqcn.additive_increase, fabric.dcqcn.hyper_increase) = (share(0.001), share(0.005));
     fabric.dcqcn.min_rate = slowest.times(0.001).clamp(Rate(100_000), Rate::mbps(100));
     fabric.queue_pair.ack_timeout = ack_timeout(fabric, setting, slowest);
+    if fabric.kind == Kind::UltraEthernet {
+        uet::derive(fabric, setting.topology, slowest, keys);
+    }
 }
 
 /// Long enough that neither distance nor any queue that a lossless fabric can build looks like loss.

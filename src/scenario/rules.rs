@@ -1,6 +1,7 @@
 //! Which fabric settings are out of range, cannot work together, or have no effect.
 
 use super::fabric::*;
+use super::uet;
 use crate::error::Error;
 use crate::transport::ib::Service;
 use crate::units::Span;
@@ -88,7 +89,7 @@ pub(super) fn check_ranges(fabric: &Fabric) -> Verdict {
         in_range(port.pmax.is_none_or(is_share), &format!("{key}.pmax"), "a probability from 0 to 1")?;
         require(port.at.is_some() || port.rate.is_some(), &key, "no ports are named", "add `at` or `rate`")?;
     }
-    Ok(())
+    uet::check_ranges(&fabric.uet)
 }
 
 pub(super) fn check_combination(fabric: &Fabric) -> Verdict {
@@ -124,11 +125,19 @@ pub(super) fn check_combination(fabric: &Fabric) -> Verdict {
             "use numbers from 0 to 7",
         )?;
     }
-    let (foreign, own) =
-        if is_infiniband { (CongestionControl::Dcqcn, "fecn") } else { (CongestionControl::Fecn, "dcqcn") };
+    let overlap = fabric.classes.strict.iter().any(|lane| fabric.classes.high.contains(lane));
+    require(!overlap, "classes.high", "a lane is both strict and high", "keep it in one of the two lists")?;
+    if fabric.kind == Kind::UltraEthernet {
+        return uet::check_combination(fabric);
+    }
+    let remedy = "remove this key, or use kind = \"ultra-ethernet\"";
+    let cause = "a queue pair keeps to one entropy value, and cannot spray";
+    require(fabric.host_entropy == HostEntropy::Single, "load_balancing", cause, remedy)?;
+    require(fabric.recovery == Recovery::GoBackN, "recovery", "a queue pair recovers by going back", remedy)?;
+    let own = if is_infiniband { CongestionControl::Fecn } else { CongestionControl::Dcqcn };
     let cause = format!("`{}` does not run on {}", fabric.congestion_control, fabric.kind.title());
     require(
-        fabric.congestion_control != foreign,
+        [own, CongestionControl::None].contains(&fabric.congestion_control),
         "congestion_control",
         &cause,
         &format!("use `{own}` or `none`"),
@@ -148,13 +157,13 @@ pub(super) fn check_combination(fabric: &Fabric) -> Verdict {
         cause,
         "use service `rc`",
     )?;
-    let overlap = fabric.classes.strict.iter().any(|lane| fabric.classes.high.contains(lane));
-    require(!overlap, "classes.high", "a lane is both strict and high", "keep it in one of the two lists")
+    Ok(())
 }
 
 /// The keys and tables that do nothing under the other settings, each with the reason.
 pub(super) fn inactive_keys(fabric: &Fabric) -> Vec<(&'static str, &'static str)> {
     let control = fabric.congestion_control;
+    let is_uet = fabric.kind == Kind::UltraEthernet;
     let keys = [
         ("routing", fabric.switch_choice == SwitchChoice::Static, "load_balancing is not `static`"),
         ("pfc", fabric.pauses(), "flow_control is neither `pfc` nor `pause`"),
@@ -173,10 +182,18 @@ pub(super) fn inactive_keys(fabric: &Fabric) -> Vec<(&'static str, &'static str)
         ("trim", fabric.trimming.is_anywhere(), "trimming is off"),
         ("dcqcn", control == CongestionControl::Dcqcn, "congestion_control is not `dcqcn`"),
         ("fecn", control == CongestionControl::Fecn, "congestion_control is not `fecn`"),
+        ("queue_pair", !is_uet, "Ultra Ethernet has no queue pairs; see [fabric.uet]"),
+        ("framing.extension_headers", !is_uet, "every Ultra Ethernet data packet has the same header"),
+        ("classes.notifications", !is_uet, "Ultra Ethernet sends all control packets as it sends ACKs"),
+        ("uet", is_uet, "the kind is not `ultra-ethernet`"),
         ("queue_pair.cnp_interval", control != CongestionControl::None, "congestion_control is `none`"),
         ("ecn.kmin", fabric.ecn.enabled, "marking is off"),
         ("ecn.kmax", fabric.ecn.enabled, "marking is off"),
         ("ecn.pmax", fabric.ecn.enabled, "marking is off"),
     ];
-    keys.into_iter().filter(|(_, is_active, _)| !is_active).map(|(key, _, reason)| (key, reason)).collect()
+    keys.into_iter()
+        .chain(uet::conditional_keys(fabric).into_iter().filter(|_| is_uet))
+        .filter(|(_, is_active, _)| !is_active)
+        .map(|(key, _, reason)| (key, reason))
+        .collect()
 }

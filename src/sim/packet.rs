@@ -1,13 +1,16 @@
 //! A simulated packet: a small value with no payload.
 
-use super::nic::IbHeader;
+use super::nic::{IbHeader, UetHeader};
 use crate::topology::{NodeId, PortId};
+use crate::transport::uet;
 use crate::units::Time;
 use crate::workload::{FlowId, TriggerId};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Body {
     Ib(IbHeader),
+    Uet(UetHeader),
+    UetControl(uet::Control),
     /// The queues that the receiver of this frame must hold back; all others may go.
     Pause(u16),
     /// Counters of blocks for the packet's queue: sent so far, and allowed so far.

@@ -23,7 +23,7 @@ const TOPOLOGIES: [&str; 8] = [
 ];
 
 /// Each with whether it can lose nothing unless a fault makes it.
-const FABRICS: [(&str, bool); 9] = [
+const FABRICS: [(&str, bool); 14] = [
     ("", true),
     ("congestion_control = 'none'\npfc.alpha = 0.004", true),
     ("flow_control = 'pause'\npfc.alpha = 0.004\nclasses.strict = [1]", true),
@@ -42,6 +42,17 @@ const FABRICS: [(&str, bool); 9] = [
         "kind = 'infiniband'\nbuffer.lifetime = '3us'\ncredit.buffer = '10KB'\nqueue_pair.retry_limit = 50",
         false,
     ),
+    ("kind = 'ultra-ethernet'", false),
+    (
+        "kind = 'ultra-ethernet'\ncongestion_control = 'rccc'\nload_balancing = 'reps'\nuet.contexts = 'per-peer'",
+        false,
+    ),
+    (
+        "kind = 'ultra-ethernet'\ncongestion_control = 'nscc+rccc'\ntrimming = false\nload_balancing = 'bitmap'",
+        false,
+    ),
+    ("kind = 'ultra-ethernet'\nuet.delivery = 'rod'\ntrimming = ['*0', '*1']\nlink_retry = true", false),
+    ("kind = 'ultra-ethernet'\nflow_control = 'credit'\nload_balancing = 'mixed'", true),
 ];
 
 const FAULTS: [&str; 6] = [

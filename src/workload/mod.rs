@@ -25,6 +25,11 @@ pub(crate) enum Operation {
     Send,
     FetchAdd,
     CompareSwap,
+    /// This and those below are Ultra Ethernet's alone.
+    TaggedSend,
+    RendezvousSend,
+    DeferrableSend,
+    AtomicAdd,
 }
 
 /// One transfer on a connection of its own. The data moves from `source` to `destination`.

@@ -81,7 +81,9 @@ fn unfinished(run: &Analysis) -> Vec<Finding> {
         );
         let advice = match fate {
             Fate::RetriesExceeded => "Mend the loss or the link, or allow more retries or a longer timeout.",
-            Fate::ReceiverNotReady => "Post receives sooner, or raise fabric.queue_pair.rnr_retry_limit.",
+            Fate::ReceiverNotReady => {
+                "Post receives sooner, or raise fabric.queue_pair.rnr_retry_limit or fabric.uet.overflow_buffer."
+            }
             Fate::Lost => "Use a reliable service, or a lossless fabric.",
             Fate::Stalled => "Give the `down` fault a duration, or lower the loss.",
             Fate::NeverTriggered => {

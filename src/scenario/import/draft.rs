@@ -28,6 +28,12 @@ impl Draft {
         self
     }
 
+    /// Lines that are TOML already.
+    pub fn text(&mut self, lines: &str) -> &mut Self {
+        self.body += lines;
+        self
+    }
+
     /// A list with one item on each line.
     pub fn list(&mut self, key: &str, items: impl IntoIterator<Item = impl serde::Serialize>) -> &mut Self {
         let lines: String = items.into_iter().map(|item| format!("  {},\n", toml(item))).collect();

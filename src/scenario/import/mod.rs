@@ -1,11 +1,13 @@
 //! Other simulators' inputs as scenarios. An importer only writes ordinary keys.
 
 mod draft;
+mod htsim;
 mod ns3;
 mod ns3_fabric;
 
 use std::path::{Path, PathBuf};
 
+pub(crate) use htsim::htsim;
 pub(crate) use ns3::ns3;
 
 use super::Scenario;

@@ -4,15 +4,18 @@ mod host;
 mod ib;
 mod schedule;
 mod tally;
+mod uet;
 
 pub(crate) use ib::IbHeader;
 pub(crate) use tally::{Setback, Tally};
+pub(crate) use uet::UetHeader;
 
 use super::engine::Outbox;
 use super::link::{DropCause, Links};
 use super::node::Actor;
 use super::packet::{Body, Packet};
 use super::path::{self, Shape};
+use crate::scenario::fabric::Kind;
 use crate::scenario::{Change, Plan};
 use crate::topology::{End, NodeId, PortId};
 use crate::units::{ByteTime, Rate, Span, Time};
@@ -21,12 +24,18 @@ use host::{Host, Seat, Transport};
 use schedule::Schedule;
 
 fn new_transport(plan: &Plan, seat: Seat) -> Box<dyn Transport> {
-    Box::new(ib::Connections::new(plan, seat))
+    match plan.fabric.kind {
+        Kind::UltraEthernet => Box::new(uet::UetStation::new(plan, seat)),
+        Kind::Infiniband | Kind::Roce => Box::new(ib::Connections::new(plan, seat)),
+    }
 }
 
 /// The packets of a flow that meets no other.
 pub(super) fn shape(plan: &Plan, flow: FlowId) -> Shape {
-    ib::shape(plan, flow)
+    match plan.fabric.kind {
+        Kind::UltraEthernet => uet::shape(plan, flow),
+        Kind::Infiniband | Kind::Roce => ib::shape(plan, flow),
+    }
 }
 
 /// A transport, made when the first flow needs it.

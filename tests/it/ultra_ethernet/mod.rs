@@ -1,1 +1,41 @@
-//! Ultra Ethernet and `import htsim`.
+//! Ultra Ethernet through the command line.
+
+mod examples;
+mod htsim;
+mod import;
+mod transport;
+
+use serde_json::Value;
+
+use crate::support::{Lab, Output};
+
+/// Runs `s.toml` with `--set` for each of `settings`.
+fn run(lab: &Lab, settings: &[&str]) -> Output {
+    let sets = settings.iter().flat_map(|setting| ["--set", setting]);
+    lab.rdmalab(&["run", "s.toml", "--json", "--out", "out"].into_iter().chain(sets).collect::<Vec<_>>())
+}
+
+/// The summary of a run that must complete.
+#[track_caller]
+fn summary(lab: &Lab, settings: &[&str]) -> Value {
+    run(lab, settings).with_status(0).json()
+}
+
+fn fct(summary: &Value, statistic: &str) -> f64 {
+    summary["fct_us"][statistic].as_f64().unwrap()
+}
+
+fn packets(summary: &Value, kind: &str) -> u64 {
+    summary["packets"][kind].as_u64().unwrap()
+}
+
+/// One column of the last run's `flows.csv`.
+fn column(lab: &Lab, name: &str) -> Vec<String> {
+    let mut reader = csv::Reader::from_path(lab.path("out/flows.csv")).unwrap();
+    let index = reader.headers().unwrap().iter().position(|header| header == name).unwrap();
+    reader.records().map(|record| record.unwrap()[index].to_owned()).collect()
+}
+
+fn numbers(lab: &Lab, name: &str) -> Vec<f64> {
+    column(lab, name).iter().map(|field| field.parse().unwrap()).collect()
+}

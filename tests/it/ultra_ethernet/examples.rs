@@ -1,0 +1,1 @@
+//! The examples show what docs/ultra-ethernet.md says they do.
