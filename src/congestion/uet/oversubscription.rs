@@ -6,6 +6,8 @@ use crate::units::{Span, Time};
 
 const TOLERATED_MARKS: f64 = 0.3;
 const INCREASE: f64 = 0.01;
+/// After this many periods without a packet, the full rate is back.
+const PERIODS_TO_RECOVER: u32 = 16;
 
 /// What became of one packet on its way.
 #[derive(Clone, Copy, Debug)]
@@ -54,10 +56,14 @@ impl Throttle {
     }
 
     pub fn observe(&mut self, now: Time, sample: Sample) {
-        if now >= self.period_end {
+        for ended in 0.. {
+            if now < self.period_end {
+                break;
+            }
             self.end_period();
             // Periods of random length keep receivers from acting in step.
-            self.period_end = now + self.period.times(0.75 + 0.5 * self.random.unit());
+            let start = if ended < PERIODS_TO_RECOVER { self.period_end } else { now };
+            self.period_end = start + self.period.times(0.75 + 0.5 * self.random.unit());
         }
         self.counts.arrived += 1;
         match sample {

@@ -3,6 +3,7 @@
 mod examples;
 mod htsim;
 mod import;
+mod network;
 mod transport;
 
 use serde_json::Value;
@@ -38,4 +39,14 @@ fn column(lab: &Lab, name: &str) -> Vec<String> {
 
 fn numbers(lab: &Lab, name: &str) -> Vec<f64> {
     column(lab, name).iter().map(|field| field.parse().unwrap()).collect()
+}
+
+/// Each feature that some links have at one end only, and how many they are.
+fn mismatches(summary: &Value) -> Vec<(&str, usize)> {
+    let findings = summary["findings"].as_array().unwrap().iter();
+    let evidence =
+        findings.filter(|finding| finding["kind"] == "feature-mismatch").map(|finding| &finding["evidence"]);
+    evidence
+        .map(|found| (found["feature"].as_str().unwrap(), found["links"].as_array().unwrap().len()))
+        .collect()
 }
