@@ -89,7 +89,7 @@ impl Breakdown {
     }
 
     /// Waits that the sender saw are taken first; the rest was spent behind other packets.
-    fn new(fct: Span, ideal: sim::Ideal, tally: &Tally) -> Self {
+    pub(super) fn new(fct: Span, ideal: sim::Ideal, tally: &Tally) -> Self {
         let mut rest = fct;
         let mut take = |wanted: Span| {
             let part = wanted.min(rest);

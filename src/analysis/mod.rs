@@ -14,8 +14,8 @@ pub(crate) use summary::Summary;
 use crate::scenario::Plan;
 use crate::scenario::fabric::Fabric;
 use crate::sim::Record;
-use crate::topology::End;
-use crate::units::counted;
+use crate::topology::{End, Topology};
+use crate::units::{Bytes, counted};
 
 /// A run, and all that is worked out from it.
 #[derive(Debug)]
@@ -29,7 +29,26 @@ pub(crate) struct Analysis {
 
 /// The fabric in one line.
 pub(crate) fn describe(plan: &Plan) -> String {
-    let (topology, fabric) = (&plan.topology, &plan.fabric);
+    format!(
+        "{} ({}), {}",
+        plan.fabric.kind.title(),
+        mechanisms(&plan.fabric),
+        describe_topology(&plan.topology)
+    )
+}
+
+/// The topology and traffic in one line.
+pub(crate) fn describe_load(plan: &Plan) -> String {
+    let (flows, bytes) = (&plan.workload.flows, plan.workload.flows.iter().map(|flow| flow.bytes).sum());
+    format!(
+        "{}; {} with {} in all",
+        describe_topology(&plan.topology),
+        counted(flows.len(), "flow"),
+        Bytes(bytes)
+    )
+}
+
+fn describe_topology(topology: &Topology) -> String {
     let rates = || topology.links.iter().map(|link| link.cable.rate);
     let rates = match (rates().min(), rates().max()) {
         (Some(slowest), Some(fastest)) if slowest < fastest => format!("{slowest} to {fastest}"),
@@ -37,7 +56,7 @@ pub(crate) fn describe(plan: &Plan) -> String {
     };
     let (hosts, switches) =
         (counted(topology.hosts().count(), "host"), counted(topology.switches().count(), "switch"));
-    format!("{} ({}), {hosts}, {switches}, {rates}", fabric.kind.title(), mechanisms(fabric))
+    format!("{hosts}, {switches}, {rates}")
 }
 
 /// `pfc, dcqcn, ecmp`

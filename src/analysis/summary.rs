@@ -1,7 +1,7 @@
 //! A run in a few figures: the content of `summary.json`.
 
 use serde::Serialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{Breakdown, Fate, Finding, FlowResult, Spread};
@@ -57,6 +57,7 @@ pub(crate) struct Summary {
     pub peak_buffer_bytes: u64,
     pub unfinished: Vec<Unfinished>,
     pub deadlock: Option<Vec<String>>,
+    pub reroutes: Vec<Value>,
     pub findings: Vec<Finding>,
     pub digest: String,
 }
@@ -186,6 +187,9 @@ impl Summary {
                 .deadlock
                 .as_ref()
                 .map(|cycle| cycle.iter().map(|&end| plan.topology.direction_name(end)).collect()),
+            reroutes: (plan.reroutes.iter().filter(|reroute| reroute.cause <= end))
+                .map(|reroute| json!({ "cause_us": reroute.cause.as_micros(), "done_us": reroute.done.as_micros(), "smps": reroute.smps }))
+                .collect(),
             findings: Vec::new(),
             digest: digest(&record.flows),
         }

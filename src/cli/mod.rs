@@ -1,6 +1,7 @@
 //! The command line: argument parsing and printing only.
 
 mod check;
+mod compare;
 mod example;
 mod fabric;
 mod import;
@@ -26,6 +27,8 @@ struct Arguments {
 enum Command {
     /// Simulate a scenario, and say what happened and why
     Run(run::Arguments),
+    /// Run one scenario on each kind of fabric, and put the results side by side
+    Compare(compare::Arguments),
     /// Validate a scenario, and estimate the time and memory that it needs
     Check(check::Arguments),
     /// List the built-in scenarios, or print one
@@ -37,7 +40,7 @@ enum Command {
 }
 
 /// How a command that ran to its end went.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Status {
     Good = 0,
     BadNews = 1,
@@ -48,6 +51,7 @@ enum Status {
 pub fn main() -> ExitCode {
     let result = match Arguments::parse().command {
         Command::Run(arguments) => run::execute(arguments),
+        Command::Compare(arguments) => compare::execute(&arguments),
         Command::Check(arguments) => check::execute(&arguments),
         Command::Example(arguments) => example::execute(&arguments),
         Command::Import(arguments) => import::execute(&arguments),

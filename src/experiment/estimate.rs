@@ -34,7 +34,7 @@ impl Estimate {
         let acks: u64 =
             flows.iter().map(|flow| packets(flow.bytes).div_ceil(plan.fabric.ack_every.into())).sum();
         let sampled = (0..flows.len()).step_by(flows.len().div_ceil(SAMPLED_FLOWS));
-        let length = sampled.clone().map(|flow| sim::paths(plan, flow as FlowId)[0].len()).sum::<usize>()
+        let length = sampled.clone().map(|flow| sim::data_path(plan, flow as FlowId).len()).sum::<usize>()
             as f64
             / sampled.len() as f64;
         let packet_hops = ((data_packets + acks) as f64 * length) as u64;

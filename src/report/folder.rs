@@ -1,13 +1,15 @@
-//! The files of one run.
+//! The files that `run` and `compare` leave.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use super::tables;
+use super::{comparison, tables};
 use crate::analysis::Analysis;
 use crate::error::Result;
 use crate::files::OutputFolder;
 use crate::scenario::{Plan, RESOLVED_BANNER};
+
+const JSON_START: &str = "{\n  \"format\": ";
 
 type Writer = fn(&Analysis, &mut dyn Write) -> io::Result<()>;
 
@@ -16,10 +18,7 @@ const FILES: [(&str, &str, Writer); 4] = [
     ("resolved.toml", RESOLVED_BANNER, |run, out| out.write_all(run.plan.resolved().as_bytes())),
     ("flows.csv", "flow,from,to,bytes,", tables::flows),
     ("ports.csv", "node,port,peer,", tables::ports),
-    ("summary.json", "{\n  \"format\": ", |run, out| {
-        serde_json::to_writer_pretty(&mut *out, &run.summary)?;
-        writeln!(out)
-    }),
+    ("summary.json", JSON_START, |run, out| write_json(&run.summary, out)),
 ];
 
 pub(crate) struct RunFolder(OutputFolder);
@@ -41,4 +40,30 @@ impl RunFolder {
         }
         self.0.commit()
     }
+}
+
+/// A folder for each fabric, and the comparison beside them.
+pub(crate) struct ComparisonFolder {
+    top: OutputFolder,
+    runs: Vec<RunFolder>,
+}
+
+impl ComparisonFolder {
+    pub fn claim(path: &Path, plans: &[Plan]) -> Result<Self> {
+        let top = OutputFolder::claim(path)?;
+        top.reserve("compare.json", &[], |head| head.starts_with(JSON_START))?;
+        let runs = plans.iter().map(|plan| RunFolder::claim(&path.join(plan.fabric.kind.to_string()), plan));
+        Ok(Self { top, runs: runs.collect::<Result<_>>()? })
+    }
+
+    pub fn write(mut self, runs: &[Analysis]) -> Result<()> {
+        self.top.stage("compare.json", |out| write_json(&comparison::to_json(runs), out))?;
+        self.runs.into_iter().zip(runs).try_for_each(|(folder, run)| folder.write(run))?;
+        self.top.commit()
+    }
+}
+
+fn write_json(document: &impl serde::Serialize, out: &mut dyn Write) -> io::Result<()> {
+    serde_json::to_writer_pretty(&mut *out, document)?;
+    writeln!(out)
 }

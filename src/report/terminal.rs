@@ -2,9 +2,10 @@
 
 use comfy_table::{CellAlignment, Table, presets};
 
+use super::comparison::{self, micros};
 use crate::analysis::{self, Analysis, Finding, Spread, Summary};
 use crate::error::printable;
-use crate::units::{Bytes, Span, counted, grouped};
+use crate::units::{Bytes, counted, grouped};
 
 const WIDTH: usize = 100;
 /// The rest are in the summary and the report.
@@ -51,8 +52,16 @@ pub(crate) fn run(run: &Analysis) -> String {
     text
 }
 
-pub(super) fn micros(value: f64) -> String {
-    Span::from_seconds(value / 1e6).to_string()
+/// One column for each run, then what was most notable about each.
+pub(crate) fn comparison(runs: &[Analysis]) -> String {
+    let Some(first) = runs.first() else { return String::new() };
+    let mut text = format!("{}: {}\n\n", printable(&first.plan.name), analysis::describe_load(&first.plan));
+    text += &format!("{}\n\n", table(comparison::rows(runs)));
+    for run in runs {
+        text += &format!("{} ({})\n", run.plan.fabric.kind.title(), analysis::mechanisms(&run.plan.fabric));
+        text.extend(run.summary.findings.first().map(|finding| wrap(&finding.message, "    ")));
+    }
+    text
 }
 
 /// Columns of figures after a column of titles.

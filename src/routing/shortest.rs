@@ -85,7 +85,7 @@ impl ShortestPaths {
     }
 
     /// The ports of `node` that start a shortest path to the host `destination`.
-    #[inline]
+    #[inline(always)]
     pub fn choices(&self, node: NodeId, destination: NodeId) -> &[PortId] {
         let (home, row) = (&self.homes[destination as usize], &self.rows[node as usize]);
         match row.set_of.get(home.rack as usize) {

@@ -51,6 +51,14 @@ choices!(
     TrimVictim { Arrival, Random }
 );
 
+impl std::str::FromStr for Kind {
+    type Err = crate::error::Error;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        super::document::read(name.into()).map_err(|(_, error)| error)
+    }
+}
+
 impl Kind {
     pub const ALL: [Self; 3] = [Self::Infiniband, Self::Roce, Self::UltraEthernet];
 
@@ -101,6 +109,7 @@ pub(crate) struct Fabric {
     pub queue_pair: QueuePair,
     pub dcqcn: dcqcn::Settings,
     pub fecn: fecn::Settings,
+    pub subnet_manager: SubnetManager,
     pub uet: super::uet::Settings,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub port: Vec<PortOverride>,
@@ -213,6 +222,17 @@ pub(crate) struct QueuePair {
     pub window_follows_rate: bool,
     pub reorder_window: u16,
     pub cnp_interval: Span,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct SubnetManager {
+    pub host: Auto<String>,
+    /// From a link's change to the start of the sweep.
+    pub detection: Span,
+    /// For a node to answer one management packet, and for each hop on the way there and back.
+    pub smp_time: Span,
+    pub hop_time: Span,
 }
 
 /// Settings for the ports that `at` names, or that run at `rate`, or both.

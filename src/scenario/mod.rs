@@ -28,6 +28,7 @@ pub(crate) use routes::{Routes, hash_salt, path_hash};
 use crate::error::Error;
 use crate::files::Text;
 use document::Document;
+use fabric::Kind;
 
 /// A fabric, its traffic and its faults, as a TOML file describes them.
 ///
@@ -56,5 +57,23 @@ impl Scenario {
     /// Checks everything and works out every default.
     pub(crate) fn plan(&self) -> Result<Plan, Error> {
         Plan::new(&self.document, None)
+    }
+
+    /// The same traffic and topology on another kind of fabric.
+    pub(crate) fn plan_for(&self, kind: Kind) -> Result<Plan, Error> {
+        Plan::new(&self.document, Some(kind))
+    }
+
+    /// The scenario's own kind, and the plain keys of `[fabric]`, which apply to that kind alone.
+    pub(crate) fn own_keys(&self) -> Result<(Kind, Vec<String>), Error> {
+        let own = presets::Layers::new(&self.document, None)?.kind;
+        let keys = self
+            .document
+            .table
+            .get("fabric")
+            .and_then(toml::Value::as_table)
+            .into_iter()
+            .flat_map(toml::Table::keys);
+        Ok((own, keys.filter(|key| *key != "kind" && key.parse::<Kind>().is_err()).cloned().collect()))
     }
 }

@@ -10,12 +10,12 @@ use super::faults::Faults;
 use super::lanes::Lanes;
 use super::ports::Ports;
 use super::presets::{Layers, Setting};
-use super::routes::{self, Routes};
+use super::routes::{self, Reroute, Routes};
 use super::traffic::Traffic;
 use super::uet::Endpoints;
 use super::{rules, topology};
 use crate::error::{Error, Result};
-use crate::topology::{Selector, Topology};
+use crate::topology::{LinkId, Selector, Topology};
 use crate::transport::ib::Service;
 use crate::units::{Span, Time};
 use crate::workload::{Flow, FlowId, Operation, Workload};
@@ -35,6 +35,8 @@ pub(crate) struct Plan {
     pub name: String,
     pub seed: u64,
     pub time_limit: Time,
+    /// The run cannot complete sooner.
+    pub least_duration: Span,
     /// How long a trigger's signal takes to reach another host.
     pub trigger_delay: Span,
     pub topology: Topology,
@@ -47,6 +49,7 @@ pub(crate) struct Plan {
     pub faults: Faults,
     /// The routes at the start, then after each change of the links.
     pub routes: Vec<Routes>,
+    pub reroutes: Vec<Reroute>,
     pub warnings: Vec<String>,
     /// The files that were read, which no output may replace.
     pub inputs: Vec<PathBuf>,
@@ -94,7 +97,9 @@ impl Plan {
         }
         let tables = tables.filter(|_| !layers.keys.contains_key("routing"));
         let uses_site_tables = tables.is_some();
-        let routes = routes::plan(&fabric, &topology, tables, &mut faults)
+        let manager = fabric.subnet_manager.host.0.as_ref().map(|name| selector.host(name)).transpose();
+        let manager = manager.map_err(|error| layers.locate("subnet_manager.host", error))?;
+        let (routes, reroutes) = routes::plan(&fabric, &topology, tables, manager, &mut faults)
             .map_err(|error| layers.locate("routing", error))?;
         let endpoints = Endpoints::new(&fabric, &topology, &selector)
             .map_err(|(key, error)| layers.locate(&key, error))?;
@@ -141,6 +146,8 @@ impl Plan {
             seed,
             time_limit: time_limit.map_or(Time::NEVER, |limit| Time::ZERO + limit),
             trigger_delay,
+            least_duration: workload.least_duration(&topology).min(time_limit.unwrap_or(Span(u64::MAX))),
+            reroutes,
             has_equal_cables: topology.links.windows(2).all(|pair| pair[0].cable == pair[1].cable),
             topology,
             fabric,
@@ -159,6 +166,17 @@ impl Plan {
     #[inline]
     pub fn flow(&self, flow: FlowId) -> &Flow {
         &self.workload.flows[flow as usize]
+    }
+
+    /// The key that sets a link's rate, unless the topology is read from a file.
+    pub fn rate_key(&self, link: LinkId) -> Option<String> {
+        let has_host =
+            self.topology.links[link as usize].ends.iter().any(|end| self.topology.node(end.node).is_host());
+        Some(match lookup(&self.resolved, "topology.kind")?.as_str()? {
+            "custom" => format!("topology.links.{link}.rate"),
+            _ if has_host => "topology.rate".to_owned(),
+            _ => "topology.uplink_rate".to_owned(),
+        })
     }
 
     /// A scenario that gives the same run whatever later defaults may be.

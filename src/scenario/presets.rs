@@ -178,6 +178,12 @@ fn roce() -> Fabric {
         },
         fecn: fecn::Settings { increase: 1, limit: 255, timer: Span::micros(10), step: 0.25 },
         uet: uet::Settings::default(),
+        subnet_manager: SubnetManager {
+            host: Auto(None),
+            detection: Span::millis(1),
+            smp_time: Span::micros(50),
+            hop_time: Span::micros(20),
+        },
         port: Vec::new(),
     }
 }

@@ -6,8 +6,9 @@ use crate::error::{Error, Result};
 use crate::random::{mix, reduce};
 use crate::routing::ShortestPaths;
 use crate::routing::tables::{Tables, route};
+use crate::subnet::{SmpTiming, sweep};
 use crate::topology::{End, LinkId, NodeId, PortId, Topology};
-use crate::units::Span;
+use crate::units::{Span, Time};
 use crate::workload::Flow;
 
 /// Every set of routes is worked out before the run and kept through it.
@@ -49,7 +50,7 @@ impl Routes {
     }
 
     /// The port by which a switch sends a packet with this hash.
-    #[inline]
+    #[inline(always)]
     pub fn port(&self, switch: NodeId, destination: NodeId, hash: u64) -> Option<PortId> {
         match &self.tables {
             Some(tables) => tables.port(switch, destination),
@@ -58,15 +59,33 @@ impl Routes {
     }
 
     /// The ports that start a shortest path. Adaptive switches choose among them.
-    #[inline]
+    #[inline(always)]
     pub fn choices(&self, node: NodeId, destination: NodeId) -> &[PortId] {
         self.shortest.as_ref().map_or(&[0], |shortest| shortest.choices(node, destination))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn by_hash(&self, node: NodeId, destination: NodeId, hash: u64) -> Option<PortId> {
         let choices = self.choices(node, destination);
         choices.get(reduce(hash, choices.len() as u64) as usize).copied()
+    }
+
+    /// The ports of a switch that lead equally well to a host. With tables, those to nodes as far from it.
+    pub fn alternatives(&self, topology: &Topology, switch: NodeId, destination: NodeId) -> Vec<End> {
+        let end = |port: &PortId| End { node: switch, port: *port };
+        let Some(tables) = &self.tables else {
+            return self.choices(switch, destination).iter().map(end).collect();
+        };
+        let hops_from = |end: End| {
+            let step = |&node: &NodeId| {
+                Some(topology.port(End { node, port: tables.port(node, destination)? }).peer.node)
+            };
+            std::iter::successors(Some(topology.port(end).peer.node), step)
+                .take(64)
+                .position(|node| node == destination)
+        };
+        let chosen = tables.port(switch, destination).and_then(|port| hops_from(end(&port)));
+        topology.ends(switch).filter(|&end| chosen.is_some() && hops_from(end) == chosen).collect()
     }
 
     /// The sending ends from one host to another, or the node at which the way is lost.
@@ -102,32 +121,65 @@ impl Routes {
     }
 }
 
+/// One reaction to links that went down or came back.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reroute {
+    pub cause: Time,
+    /// When the last switch has its new routes.
+    pub done: Time,
+    /// The management packets that it took, if a subnet manager did it.
+    pub smps: Option<u64>,
+}
+
 /// Works out all routes, and tells each switch when it takes up which.
 pub(super) fn plan(
     fabric: &Fabric,
     topology: &Topology,
     given: Option<Tables>,
+    manager: Option<NodeId>,
     faults: &mut Faults,
-) -> Result<Vec<Routes>> {
+) -> Result<(Vec<Routes>, Vec<Reroute>)> {
     if faults.link_events.len() > MAX_REROUTINGS {
         let cause = format!("links go down or come back at more than {MAX_REROUTINGS} different times");
         return Err(Error::input(cause, "use fewer `down` faults"));
     }
     let mut routes = vec![Routes::new(fabric, topology, given, &|_| true)?];
+    let (mut reroutes, mut installed) = (Vec::<Reroute>::new(), None);
     let mut is_up = vec![true; topology.links.len()];
-    let mut states = vec![is_up.clone()];
-    for (&time, events) in &faults.link_events {
+    for (&cause, events) in &faults.link_events {
         events.iter().for_each(|&(link, up)| is_up[link as usize] = up);
-        let index = states.iter().position(|state| *state == is_up).unwrap_or(states.len());
-        if index == states.len() {
-            routes.push(Routes::new(fabric, topology, None, &|link| is_up[link as usize])?);
-            states.push(is_up.clone());
-        }
+        let is_up = &|link: LinkId| is_up[link as usize];
+        let (start, sweep) = match fabric.reconvergence.0 {
+            Some(delay) => (cause + delay, None),
+            None => {
+                // A standby takes over from a manager that is cut off.
+                let is_cabled =
+                    |&host: &NodeId| topology.node(host).ports.iter().any(|port| is_up(port.link));
+                let Some(host) = manager.into_iter().chain(topology.hosts()).find(is_cabled) else {
+                    continue;
+                };
+                let previous = match installed.take().or_else(|| routes[0].tables.clone()) {
+                    Some(tables) => tables,
+                    None => route(topology, fabric.routing, &|_| true)?,
+                };
+                let keys = &fabric.subnet_manager;
+                let timing = SmpTiming { per_smp: keys.smp_time, per_hop: keys.hop_time };
+                let start = reroutes.last().map_or(Time::ZERO, |last| last.done).max(cause + keys.detection);
+                (start, Some(sweep(topology, fabric.routing, host, is_up, Some(&previous), timing)?))
+            }
+        };
+        let done = start + sweep.as_ref().map_or(Span::ZERO, |sweep| sweep.duration);
         for switch in topology.switches() {
-            let delay = fabric.reconvergence.0.unwrap_or(Span::ZERO);
-            faults.changes.entry(switch).or_default().push((time + delay, Change::Routes(index)));
+            let ready = sweep
+                .as_ref()
+                .and_then(|sweep| sweep.ready[switch as usize])
+                .map_or(done, |ready| start + ready);
+            faults.changes.entry(switch).or_default().push((ready, Change::Routes(routes.len())));
         }
+        reroutes.push(Reroute { cause, done, smps: sweep.as_ref().map(|sweep| sweep.smps) });
+        installed = sweep.map(|sweep| sweep.tables);
+        routes.push(Routes::new(fabric, topology, installed.clone(), is_up)?);
     }
     faults.sort_changes();
-    Ok(routes)
+    Ok((routes, reroutes))
 }

@@ -117,6 +117,12 @@ pub(super) fn check_combination(fabric: &Fabric) -> Verdict {
             "use `static` or `adaptive`",
         )?;
     } else {
+        require(
+            fabric.reconvergence.0.is_some(),
+            "reconvergence",
+            "only InfiniBand has a subnet manager to work this out",
+            "give a time",
+        )?;
         let has_eight = fabric.classes.lanes.len() <= 8 && fabric.classes.lanes.iter().all(|&lane| lane < 8);
         require(
             has_eight,
@@ -166,6 +172,7 @@ pub(super) fn inactive_keys(fabric: &Fabric) -> Vec<(&'static str, &'static str)
     let is_uet = fabric.kind == Kind::UltraEthernet;
     let keys = [
         ("routing", fabric.switch_choice == SwitchChoice::Static, "load_balancing is not `static`"),
+        ("subnet_manager", fabric.reconvergence.0.is_none(), "reconvergence is a fixed delay"),
         ("pfc", fabric.pauses(), "flow_control is neither `pfc` nor `pause`"),
         ("classes.lossless", fabric.flow_control == FlowControl::Pfc, "flow_control is not `pfc`"),
         ("credit", fabric.credits.is_anywhere(), "no link uses credits"),

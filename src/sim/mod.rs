@@ -1,5 +1,6 @@
 //! The packet-level simulator: one switch, one NIC and one link for every kind of fabric.
 
+mod cache;
 mod deadlock;
 mod engine;
 mod link;
@@ -15,9 +16,9 @@ mod timers;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-pub(crate) use link::{DropCause, PortCounters};
+pub(crate) use link::{DropCause, PortCounters, Sample};
 pub(crate) use nic::{Setback, Tally};
-pub(crate) use path::{Ideal, ideal, paths};
+pub(crate) use path::{Ideal, data_path, ideal};
 pub(crate) use record::{Record, Stop};
 
 use crate::error::Result;

@@ -62,10 +62,10 @@ impl Packet {
 
 /// A packet on its way to a node, in one cache line.
 #[derive(Clone, Copy, Debug)]
-#[repr(align(64))]
+#[repr(C, align(64))]
 pub(crate) struct Arrival {
-    pub time: Time,
     pub packet: Packet,
+    pub time: Time,
 }
 
 const _: () = assert!(size_of::<Arrival>() == 64);

@@ -45,11 +45,15 @@ pub(super) fn home_port(plan: &Plan, host: NodeId, flow: FlowId) -> PortId {
     plan.routes[0].by_hash(host, plan.flow(flow).peer_of(host), hash_at(plan, flow)(host)).unwrap_or_default()
 }
 
-/// The sending ends that a flow's data passes, and those of its replies. Of a spread flow, one way among many.
-pub(crate) fn paths(plan: &Plan, id: FlowId) -> [Vec<End>; 2] {
-    let flow = plan.flow(id);
-    let trace = |ends| plan.routes[0].trace(&plan.topology, ends, hash_at(plan, id)).unwrap_or_default();
-    [trace((flow.source, flow.destination)), trace((flow.destination, flow.source))]
+/// The sending ends that a flow's data passes. Of a spread flow, one way among many.
+pub(crate) fn data_path(plan: &Plan, flow: FlowId) -> Vec<End> {
+    path_from(plan, flow, plan.flow(flow).source)
+}
+
+fn path_from(plan: &Plan, flow: FlowId, host: NodeId) -> Vec<End> {
+    plan.routes[0]
+        .trace(&plan.topology, (host, plan.flow(flow).peer_of(host)), hash_at(plan, flow))
+        .unwrap_or_default()
 }
 
 pub(super) fn round_trip(plan: &Plan, flow: FlowId) -> Span {
@@ -64,7 +68,8 @@ pub(crate) fn ideal(plan: &Plan, flow: FlowId) -> Ideal {
 }
 
 fn ideal_of(plan: &Plan, flow: FlowId, mut shape: Shape) -> Ideal {
-    let [there, back] = paths(plan, flow).map(|path| hops(plan, &path));
+    let [there, back] = [plan.flow(flow).source, plan.flow(flow).destination]
+        .map(|host| hops(plan, &path_from(plan, flow, host)));
     if plan.fabric.spreads_flows()
         && (2..=there.len() as u64).contains(&shape.packets)
         && shape.last < shape.first

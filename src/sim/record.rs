@@ -1,12 +1,12 @@
 //! All that a run leaves behind, before any statistics.
 
 use super::engine::Ending;
-use super::link::{PortCounters, Timeline};
+use super::link::{PortCounters, Sample, Timeline};
 use super::node::Node;
 use super::{Tally, deadlock};
 use crate::scenario::Plan;
 use crate::topology::End;
-use crate::units::Time;
+use crate::units::{Span, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stop {
@@ -80,6 +80,14 @@ impl Record {
             deadlock,
             unaccounted_packets: made as i64 - accounted as i64,
         }
+    }
+
+    pub fn bin_width(&self) -> Span {
+        self.timelines[0].bin_width()
+    }
+
+    pub fn sample(&self, end: End, bin: usize) -> Sample {
+        self.timelines[end.node as usize].sample(end.port, bin)
     }
 
     pub fn port(&self, end: End) -> &PortCounters {

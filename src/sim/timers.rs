@@ -21,6 +21,11 @@ impl Timers {
     }
 
     #[inline]
+    pub fn prefetch(&self) {
+        super::cache::prefetch(&self.tree);
+    }
+
+    #[inline]
     pub fn next(&self) -> (Time, usize) {
         let first = self.tree[1];
         (Time((first >> 64) as u64), first as usize)

@@ -82,7 +82,7 @@ impl ByteTime {
     /// The duration of one packet, rounded up to a picosecond.
     #[inline]
     pub fn of(self, bytes: u32) -> Span {
-        Span((self.0 * u64::from(bytes)).div_ceil(1 << Self::FRACTION_BITS))
+        Span((self.0 * u64::from(bytes) + (1 << Self::FRACTION_BITS) - 1) >> Self::FRACTION_BITS)
     }
 }
 

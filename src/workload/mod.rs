@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use sizes::SizeDistribution;
 
-use crate::topology::NodeId;
-use crate::units::{Span, Time};
+use crate::topology::{NodeId, Topology};
+use crate::units::{Rate, Span, Time};
 
 pub(crate) const MAX_FLOWS: u64 = 20_000_000;
 
@@ -76,4 +76,20 @@ pub(crate) struct Trigger {
 pub(crate) struct Workload {
     pub flows: Vec<Flow>,
     pub triggers: Vec<Trigger>,
+}
+
+impl Workload {
+    /// No run is shorter than its last start, or than the time that its busiest host needs to send or receive.
+    pub fn least_duration(&self, topology: &Topology) -> Span {
+        let mut bytes = vec![[0u64; 2]; topology.nodes.len()];
+        for flow in &self.flows {
+            bytes[flow.source as usize][0] += flow.bytes;
+            bytes[flow.destination as usize][1] += flow.bytes;
+        }
+        let busy = topology.hosts().map(|host| {
+            let rate = Rate(topology.ends(host).map(|end| topology.cable(end).rate.0).sum::<u64>().max(1));
+            rate.time_for(bytes[host as usize][0].max(bytes[host as usize][1]))
+        });
+        self.flows.iter().map(|flow| flow.start - Time::ZERO).chain(busy).max().unwrap_or_default()
+    }
 }

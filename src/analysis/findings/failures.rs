@@ -10,7 +10,13 @@ use crate::scenario::fabric::{Kind, SwitchChoice};
 use crate::units::{Bytes, counted};
 
 pub(super) fn find(run: &Analysis) -> Vec<Finding> {
-    self_check(run).into_iter().chain(deadlock(run)).chain(unfinished(run)).chain(mismatches(run)).collect()
+    self_check(run)
+        .into_iter()
+        .chain(deadlock(run))
+        .chain(unfinished(run))
+        .chain(mismatches(run))
+        .chain(reroute(run))
+        .collect()
 }
 
 /// Every packet is accounted for, every byte arrives once, and no flow beats its ideal time.
@@ -120,4 +126,24 @@ fn mismatches(run: &Analysis) -> impl Iterator<Item = Finding> {
             .urgent()
             .advise("Switch it on at both ends.", [format!("fabric.{}=true", mismatch.key)])
     })
+}
+
+fn reroute(run: &Analysis) -> Option<Finding> {
+    let seen = &run.plan.reroutes[..run.summary.reroutes.len()];
+    let slowest = seen.iter().max_by_key(|reroute| reroute.done - reroute.cause)?;
+    let agent = match slowest.smps {
+        Some(smps) => format!("the subnet manager, with {},", counted(smps, "management packet")),
+        None => "routing".to_owned(),
+    };
+    let others = if seen.len() > 1 {
+        format!(" That is the longest of {} changes.", seen.len())
+    } else {
+        String::new()
+    };
+    let message = format!(
+        "Links changed at {}, and {agent} took {} to catch up.{others}",
+        slowest.cause,
+        slowest.done - slowest.cause
+    );
+    Some(Finding::new("reroute", message, json!({ "reroutes": run.summary.reroutes })))
 }

@@ -4,15 +4,73 @@ use std::cmp::Reverse;
 
 use serde_json::json;
 
-use super::{Finding, some_of};
+use super::{Finding, remedies, some_of};
 use crate::analysis::Analysis;
 use crate::scenario::fabric::FlowControl;
 use crate::sim::DropCause;
 use crate::topology::End;
-use crate::units::{Bytes, counted};
+use crate::units::{Bytes, Span, counted, grouped};
 
 pub(super) fn find(run: &Analysis) -> Vec<Finding> {
-    DropCause::ALL.into_iter().filter_map(|cause| drops(run, cause)).collect()
+    DropCause::ALL.into_iter().filter_map(|cause| drops(run, cause)).chain(waste(run)).collect()
+}
+
+/// Resending beyond what the losses themselves call for, and waiting for timeouts.
+fn waste(run: &Analysis) -> Option<Finding> {
+    let (packets, fabric) = (&run.summary.packets, &run.plan.fabric);
+    let lost = packets.dropped + packets.trimmed;
+    let recovery: f64 = run.record.flows.iter().map(|tally| tally.recovery.as_micros()).sum();
+    let timeout = fabric.queue_pair.ack_timeout;
+    let is_queue_pair = remedies::has_queue_pairs(fabric);
+    let waited =
+        if is_queue_pair { (timeout.as_micros() * packets.timeouts as f64).min(recovery) } else { 0.0 };
+    let needless = packets.retransmitted.saturating_sub(lost);
+    let is_resending = needless > lost && needless * 50 > packets.data;
+    let round_trip = run.flows.iter().map(|flow| flow.breakdown.propagation).max().unwrap_or_default();
+    let shorter = (round_trip * 20).max(Span::micros(500));
+    let is_waiting = lost > 0 && waited > recovery / 2.0 && shorter < timeout;
+    let evidence =
+        json!({ "retransmitted": packets.retransmitted, "lost": lost, "timeouts": packets.timeouts });
+    if is_waiting {
+        let message = format!(
+            "Senders sat idle through {} of {timeout} each, because nothing told them of a loss.",
+            counted(packets.timeouts, "timeout")
+        );
+        let setting = format!("fabric.queue_pair.ack_timeout={}", shorter.exact());
+        return Some(
+            Finding::new("retransmission", message, evidence)
+                .costing(waited)
+                .advise("Give up waiting sooner.", [setting]),
+        );
+    }
+    let message = format!(
+        "{} sent again for {} lost, which adds {:.0}% to the traffic.",
+        counted(packets.retransmitted, "packet"),
+        grouped(lost),
+        100.0 * packets.retransmitted as f64 / packets.data.max(1) as f64
+    );
+    let (advice, setting) = match (lost, is_queue_pair) {
+        (0, true) => (
+            "The timeout fires while packets are only queued.",
+            Some(format!("fabric.queue_pair.ack_timeout={}", (timeout * 16).exact())),
+        ),
+        (0, false) => ("The timeout fires while packets are only queued: lengthen it.", None),
+        _ if run.summary.drops["buffer_full"] == packets.dropped => (
+            "Going back resends all that was in flight, so avoid the loss.",
+            Some("fabric.flow_control=pfc".to_owned()),
+        ),
+        _ if run.summary.drops["headroom"] == packets.dropped => (
+            "Going back resends all that was in flight, so avoid the loss.",
+            Some("fabric.pfc.headroom=auto".to_owned()),
+        ),
+        _ => (
+            "Going back resends all that was in flight, so repair losses on the link.",
+            Some("fabric.link_retry=true".to_owned()),
+        ),
+    };
+    let cost = recovery * needless as f64 / packets.retransmitted.max(1) as f64;
+    is_resending
+        .then(|| Finding::new("retransmission", message, evidence).costing(cost).advise(advice, setting))
 }
 
 fn drops(run: &Analysis, cause: DropCause) -> Option<Finding> {

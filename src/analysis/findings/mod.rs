@@ -1,12 +1,18 @@
 //! Why the run went as it did: findings, ranked by the time that they cost.
 
+mod blame;
+mod congestion;
 mod failures;
+mod fairness;
 mod losses;
+mod remedies;
+mod underuse;
 
 use serde::Serialize;
 use serde_json::Value;
 
 use super::Analysis;
+use crate::topology::End;
 
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Finding {
@@ -18,6 +24,9 @@ pub(crate) struct Finding {
     pub advice: String,
     /// Arguments for `--set` that carry the advice out.
     pub settings: Vec<String>,
+    /// The ports that it is about, the most telling first.
+    #[serde(skip)]
+    pub ports: Vec<End>,
     /// Whether it stands before all findings that merely cost time.
     #[serde(skip)]
     is_urgent: bool,
@@ -32,6 +41,7 @@ impl Finding {
             evidence,
             advice: String::new(),
             settings: Vec::new(),
+            ports: Vec::new(),
             is_urgent: false,
         }
     }
@@ -50,7 +60,7 @@ impl Finding {
 }
 
 pub(super) fn find(run: &Analysis) -> Vec<Finding> {
-    let mut findings = [failures::find(run), losses::find(run)].concat();
+    let mut findings = [failures::find(run), losses::find(run), congestion::find(run)].concat();
     findings.sort_by(|a, b| {
         b.is_urgent.cmp(&a.is_urgent).then(b.cost_us.unwrap_or(0.0).total_cmp(&a.cost_us.unwrap_or(0.0)))
     });

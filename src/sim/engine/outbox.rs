@@ -1,7 +1,7 @@
 //! Packets on their way, gathered by receiving node in small chunks that change hands without being copied.
 
 use crate::sim::packet::{Arrival, Packet};
-use crate::topology::NodeId;
+use crate::topology::{End, NodeId};
 use crate::units::Time;
 
 pub(super) const CHUNK_BITS: u32 = 5;
@@ -38,12 +38,14 @@ impl Outbox {
     }
 
     #[inline(always)]
-    pub fn send(&mut self, node: NodeId, time: Time, packet: Packet) {
+    pub fn send(&mut self, to: End, time: Time, packet: &Packet) {
+        let node = to.node;
         let chunk = &self.open[node as usize];
         if chunk.len() == chunk.capacity() {
             self.open_chunk(node);
         }
-        self.open[node as usize].push(Arrival { time, packet });
+        // Copying whole and then patching is faster than putting the packet together field by field.
+        self.open[node as usize].push_mut(Arrival { time, packet: *packet }).packet.port = to.port;
         self.earliest = self.earliest.min(time);
     }
 

@@ -3,10 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
+use prefetch_index::prefetch_index;
+
 use super::outbox::{CHUNK_BITS, Chunk, Outbox, Parcel};
+use crate::sim::cache::prefetch;
 use crate::sim::node::{Actor, Node};
 use crate::sim::packet::{Arrival, Packet};
-use crate::topology::NodeId;
+use crate::topology::{End, NodeId};
 use crate::units::{Span, Time};
 
 /// An arrival is sorted by one word: its time within the window, its port, and where it lies.
@@ -106,7 +109,14 @@ impl<'p> Worker<'p> {
         let mut visiting = std::mem::replace(&mut self.due, std::mem::take(&mut self.visiting));
         let near = end + (end - start) * NEAR_WINDOWS;
         self.earliest_due = Time::NEVER;
-        for index in visiting.drain(..) {
+        for (turn, &index) in visiting.iter().enumerate() {
+            // Memory, not arithmetic, sets the pace: ask for what the next visits will touch first.
+            if let Some(&later) = visiting.get(turn + 2) {
+                prefetch_index(&self.slots, later as usize);
+            }
+            if let Some(&next) = visiting.get(turn + 1) {
+                self.slots[next as usize].prefetch();
+            }
             let slot = &mut self.slots[index as usize];
             slot.visit(start, end, near, &mut self.keys, &mut self.out);
             slot.is_due = slot.wake < end + (end - start);
@@ -118,6 +128,7 @@ impl<'p> Worker<'p> {
                 self.sleepers.push(Reverse((slot.wake, index)));
             }
         }
+        visiting.clear();
         self.visiting = visiting;
     }
 
@@ -139,6 +150,15 @@ impl<'p> Worker<'p> {
 }
 
 impl Slot<'_> {
+    #[inline]
+    fn prefetch(&self) {
+        self.mail.first().into_iter().for_each(|chunk| prefetch(chunk));
+        match &self.node {
+            Node::Switch(switch) => prefetch(std::slice::from_ref(&**switch)),
+            Node::Nic(nic) => prefetch(std::slice::from_ref(&**nic)),
+        }
+    }
+
     fn visit(&mut self, start: Time, end: Time, near: Time, keys: &mut Vec<u64>, out: &mut Outbox) {
         while let Some(stretch) = self.distant.first_entry().filter(|stretch| *stretch.key() < end) {
             self.mail.extend(stretch.remove().chunks(1 << CHUNK_BITS).map(|part| {
@@ -148,9 +168,11 @@ impl Slot<'_> {
             }));
         }
         keys.clear();
+        self.node.links().prefetch_ports(self.mail.len());
         // A power of two that is shorter than the near future.
         let stretch_mask = u64::MAX << (near - end).0.max(1).ilog2();
         for (number, chunk) in self.mail.iter().enumerate() {
+            self.mail.get(number + 1).into_iter().for_each(|next| prefetch(next));
             for (arrival, index) in chunk.iter().zip((number as u64) << CHUNK_BITS..) {
                 if arrival.time < end {
                     keys.push(
@@ -159,13 +181,14 @@ impl Slot<'_> {
                             | index,
                     );
                 } else if arrival.time < near {
-                    out.send(self.id, arrival.time, arrival.packet);
+                    out.send(End { node: self.id, port: arrival.packet.port }, arrival.time, &arrival.packet);
                 } else {
                     self.distant.entry(Time(arrival.time.0 & stretch_mask)).or_default().push(*arrival);
                 }
             }
         }
         assert!(self.mail.len() << CHUNK_BITS <= 1 << INDEX_BITS, "a window's arrivals fit their index");
+        self.node.links().prefetch_heads(self.mail.len());
         keys.sort_unstable();
         match &mut self.node {
             Node::Switch(switch) => advance(&mut **switch, &self.mail, keys, end, out),

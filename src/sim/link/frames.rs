@@ -101,11 +101,11 @@ impl Links<'_> {
         self.first_expiry(id).map_or(due, |(expiry, _)| expiry.min(due))
     }
 
-    pub(super) fn transmit_with_extras(&mut self, now: Time, id: PortId, packet: Packet, out: &mut Outbox) {
+    pub(super) fn transmit_with_extras(&mut self, now: Time, id: PortId, packet: &Packet, out: &mut Outbox) {
         self.occupy(now, id, packet.bytes);
         let port = &mut self.ports[usize::from(id)];
         let fate =
-            port.impairment.as_mut().map_or(Fate::Arrives, |link| link.send(now, port.free_at, &packet));
+            port.impairment.as_mut().map_or(Fate::Arrives, |link| link.send(now, port.free_at, packet));
         let is_plain = matches!(fate, Fate::Arrives);
         port.credits.iter_mut().for_each(|credits| credits.consume(packet.queue, packet.bytes));
         self.settle(now, id, packet, fate, out);
@@ -140,7 +140,7 @@ impl Links<'_> {
             self.deliver(
                 now,
                 id,
-                Packet::new(Body::Pause(queues), 0, 0, PAUSE_BYTES, CONTROL_QUEUE, Packet::LINK_FRAME),
+                &Packet::new(Body::Pause(queues), 0, 0, PAUSE_BYTES, CONTROL_QUEUE, Packet::LINK_FRAME),
                 out,
             );
         }
@@ -157,7 +157,7 @@ impl Links<'_> {
         self.counters[usize::from(id)].credit_frames += 1;
         self.occupy(now, id, CREDIT_BYTES);
         if !is_lost {
-            self.deliver(now, id, Packet::new(body, 0, 0, CREDIT_BYTES, queue, Packet::LINK_FRAME), out);
+            self.deliver(now, id, &Packet::new(body, 0, 0, CREDIT_BYTES, queue, Packet::LINK_FRAME), out);
         }
         true
     }
@@ -173,11 +173,11 @@ impl Links<'_> {
         let port = &mut self.ports[usize::from(id)];
         port.free_at = port.free_at.max(busy_until);
         self.counters[usize::from(id)].replayed += 1;
-        self.settle(now, id, packet, fate, out);
+        self.settle(now, id, &packet, fate, out);
     }
 
     #[inline]
-    fn settle(&mut self, now: Time, id: PortId, packet: Packet, fate: Fate, out: &mut Outbox) {
+    fn settle(&mut self, now: Time, id: PortId, packet: &Packet, fate: Fate, out: &mut Outbox) {
         match fate {
             Fate::Replayed => return,
             Fate::Arrives => self.deliver(now, id, packet, out),

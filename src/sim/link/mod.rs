@@ -11,6 +11,7 @@ mod scheduler;
 pub(crate) use counters::{DropCause, PortCounters};
 pub(crate) use probe::{Sample, Timeline};
 
+use super::cache::prefetch;
 use super::engine::Outbox;
 use super::packet::{BLOCKED_UNIT, Packet};
 use super::timers::Timers;
@@ -125,6 +126,31 @@ impl<'p> Links<'p> {
         }
     }
 
+    /// Starts to load the ports, if a visit with this many chunks of mail will touch most of them.
+    #[inline]
+    pub fn prefetch_ports(&self, chunks: usize) {
+        if self.is_worth_prefetching(chunks) {
+            prefetch(&self.queues);
+            self.ports.iter().for_each(|port| {
+                prefetch(std::slice::from_ref(port));
+                prefetch(std::slice::from_ref(&port.queued_bytes));
+            });
+            self.timers.prefetch();
+        }
+    }
+
+    #[inline]
+    pub fn prefetch_heads(&self, chunks: usize) {
+        if self.is_worth_prefetching(chunks) {
+            self.queues.iter().for_each(|queue| self.store.prefetch_head(queue));
+        }
+    }
+
+    #[inline]
+    fn is_worth_prefetching(&self, chunks: usize) -> bool {
+        self.ports.len() <= 16 * chunks
+    }
+
     /// The number of the timer that is the node's own.
     #[inline]
     pub fn node_timer(&self) -> usize {
@@ -180,7 +206,9 @@ impl<'p> Links<'p> {
         let (port, queue) = (&mut self.ports[usize::from(id)], &mut self.queues[index]);
         let (mut packet, clock_at_arrival) = self.store.pop(queue)?;
         let blocked = ((queue.blocked_time(now).0 / BLOCKED_UNIT) as u32).wrapping_sub(clock_at_arrival);
-        packet.blocked = packet.blocked.saturating_add(blocked);
+        if blocked > 0 {
+            packet.blocked = packet.blocked.saturating_add(blocked);
+        }
         port.queued_bytes -= u64::from(packet.bytes);
         port.waiting = port.waiting.wrapping_add(now.0);
         port.backlog &= !(u16::from(queue.is_empty()) << number);
@@ -228,7 +256,7 @@ impl<'p> Links<'p> {
 
     /// Starts a packet on a free port. The caller then calls [`Self::rearm`], unless nothing else waits.
     #[inline(always)]
-    pub fn transmit(&mut self, now: Time, id: PortId, packet: Packet, out: &mut Outbox) {
+    pub fn transmit(&mut self, now: Time, id: PortId, packet: &Packet, out: &mut Outbox) {
         let port = &self.ports[usize::from(id)];
         if let Some(scheduler) = self.schedulers.get_mut(usize::from(id)) {
             scheduler.charge(
@@ -255,10 +283,10 @@ impl<'p> Links<'p> {
     }
 
     #[inline(always)]
-    fn deliver(&self, now: Time, id: PortId, packet: Packet, out: &mut Outbox) {
+    fn deliver(&self, now: Time, id: PortId, packet: &Packet, out: &mut Outbox) {
         let port = self.port(id);
         let handover = port.byte_time.of(packet.bytes.min(port.handover_bytes).into());
-        out.send(port.peer.node, now + (handover + port.delay), Packet { port: port.peer.port, ..packet });
+        out.send(port.peer, now + (handover + port.delay), packet);
     }
 
     /// Sets the port's timer to when it next has something to do.

@@ -2,14 +2,15 @@
 
 use super::{Links, PortCounters};
 use crate::scenario::Plan;
+use crate::topology::PortId;
 use crate::units::{Span, Time};
 
-/// Bins start at about a quarter of a microsecond on small fabrics.
-const FIRST_WIDTH_BITS: u32 = 18;
+/// No bin is shorter than about a quarter of a microsecond.
+const MIN_WIDTH_BITS: u32 = 18;
 const MAX_BINS: usize = 512;
 const MIN_BINS: usize = 16;
 /// The samples of all ports together, unless that leaves fewer than `MIN_BINS` each.
-const SAMPLE_BUDGET: usize = 1 << 19;
+const SAMPLE_BUDGET: usize = 1 << 18;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Sample {
@@ -43,15 +44,17 @@ impl Timeline {
         Span(1 << self.width_bits)
     }
 
-    pub fn of_port(&self, port: usize) -> impl Iterator<Item = Sample> {
-        self.samples.iter().skip(port).step_by(self.ports.max(1)).copied()
+    /// Bins past a node's last are empty.
+    pub fn sample(&self, port: PortId, bin: usize) -> Sample {
+        self.samples.get(bin * self.ports + usize::from(port)).copied().unwrap_or_default()
     }
 
     fn double_width(&mut self) {
         let bins = self.samples.len() / self.ports.max(1);
-        for index in self.ports..self.samples.len() {
-            let sample = std::mem::take(&mut self.samples[index]);
-            self.samples[index / self.ports / 2 * self.ports + index % self.ports].absorb(sample);
+        for bin in 1..bins {
+            let (earlier, later) = self.samples.split_at_mut(bin * self.ports);
+            let pairs = earlier[bin / 2 * self.ports..].iter_mut().zip(&mut later[..self.ports]);
+            pairs.for_each(|(merged, sample)| merged.absorb(std::mem::take(sample)));
         }
         self.samples.truncate(bins.div_ceil(2) * self.ports);
         self.width_bits += 1;
@@ -71,7 +74,8 @@ pub(super) struct Probe {
 impl Probe {
     pub fn new(plan: &Plan) -> Self {
         let bins = (SAMPLE_BUDGET / (2 * plan.topology.links.len())).clamp(MIN_BINS, MAX_BINS);
-        let width_bits = FIRST_WIDTH_BITS + (MAX_BINS / bins).ilog2() + u32::from(bins < MAX_BINS) * 2;
+        // Starting near the final width saves taking samples that would only be merged.
+        let width_bits = (plan.least_duration.0 / bins as u64).max(1 << MIN_WIDTH_BITS).ilog2() + 1;
         Self {
             bin_end: Time::ZERO,
             last_event: Time::ZERO,

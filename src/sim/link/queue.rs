@@ -52,7 +52,7 @@ impl Queue {
 }
 
 #[derive(Clone, Copy, Debug)]
-#[repr(align(64))]
+#[repr(C, align(64))]
 struct Entry {
     packet: Packet,
     next: u32,
@@ -99,7 +99,14 @@ impl Store {
         let entry = self.entries.get(queue.head as usize)?;
         self.free.push(std::mem::replace(&mut queue.head, entry.next));
         queue.bytes -= u64::from(entry.packet.bytes);
+        self.prefetch_head(queue);
         Some((entry.packet, entry.clock))
+    }
+
+    /// A packet that has waited has left the cache.
+    #[inline(always)]
+    pub fn prefetch_head(&self, queue: &Queue) {
+        prefetch_index::prefetch_index(&self.entries, (queue.head as usize).min(self.entries.len()));
     }
 
     pub fn swap_tail(

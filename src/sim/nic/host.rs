@@ -87,9 +87,13 @@ impl Host<'_> {
             tally.retransmitted += 1;
             tally.recovery += end.since(tally.idle_since);
         } else {
-            let held = released.since(tally.idle_since).min(waited);
-            tally.held += held;
-            tally.blocked += self.blocked_clock.saturating_sub(tally.blocked_clock).min(waited - held);
+            if waited > Span::ZERO {
+                let held = released.since(tally.idle_since).min(waited);
+                let blocked = self.blocked_clock.saturating_sub(tally.blocked_clock).min(waited - held);
+                tally.held += held;
+                tally.blocked += blocked;
+                tally.contended += waited - held - blocked;
+            }
             tally.sent += u64::from(payload);
             if tally.sent >= tally.next_milestone {
                 tally.pass_milestone(end, self.plan.flow(tally.flow).bytes);

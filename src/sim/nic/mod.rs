@@ -162,7 +162,7 @@ impl<'p> Nic<'p> {
             if !self.links.port(port).is_up {
                 self.links.count_drop(port, DropCause::LinkDown);
             } else if may_send && self.links.is_free_for(now, port, packet.queue) {
-                self.links.transmit(now, port, packet, out);
+                self.links.transmit(now, port, &packet, out);
             } else {
                 self.links.enqueue(now, port, &packet);
             }
@@ -176,7 +176,7 @@ impl<'p> Nic<'p> {
         {
             if !self.links.queue(port, queue).is_empty() {
                 let (packet, _) = self.links.dequeue(now, port, queue).expect("the queue is not empty");
-                self.links.transmit(now, port, packet, out);
+                self.links.transmit(now, port, &packet, out);
                 break;
             }
             let station = self.find_station(port, queue).expect("only a station offers data");
@@ -187,7 +187,7 @@ impl<'p> Nic<'p> {
                 continue;
             };
             self.injected += 1;
-            self.links.transmit(now, port, packet, out);
+            self.links.transmit(now, port, &packet, out);
             break;
         }
         self.links.rearm(now, port);

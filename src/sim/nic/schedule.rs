@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::scenario::Plan;
 use crate::sim::engine::Outbox;
 use crate::sim::packet::{Body, Packet};
-use crate::topology::{NodeId, PortId};
+use crate::topology::{End, NodeId, PortId};
 use crate::units::{Span, Time};
 use crate::workload::{FlowId, TriggerId};
 
@@ -39,7 +39,11 @@ impl Schedule {
                 self.count(plan, node, now, trigger);
             } else {
                 let notice = Packet::new(Body::Signal(trigger), host, 0, 0, 0, Packet::LINK_FRAME);
-                out.send(host, now + (plan.trigger_delay - Span(1)), Packet { port: PortId::MAX, ..notice });
+                out.send(
+                    End { node: host, port: PortId::MAX },
+                    now + (plan.trigger_delay - Span(1)),
+                    &notice,
+                );
             }
         }
     }

@@ -33,6 +33,8 @@ pub(crate) struct Tally {
     pub held: Span,
     pub blocked: Span,
     pub recovery: Span,
+    /// The rest of those waits: for its turn among the host's other packets.
+    pub contended: Span,
     /// How long the last packet to arrive was held back in switches.
     pub blocked_in_transit: Span,
     /// When each equal share of the bytes had first been sent.
@@ -74,6 +76,7 @@ impl Tally {
         self.held += other.held;
         self.blocked += other.blocked;
         self.recovery += other.recovery;
+        self.contended += other.contended;
         self.blocked_in_transit += other.blocked_in_transit;
         self.sent += other.sent;
         if self.milestones.is_empty() {

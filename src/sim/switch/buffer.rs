@@ -71,7 +71,7 @@ impl Buffer {
         self.free += bytes;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn admit_lossless(&mut self, input: usize, bytes: u64, headroom: impl FnOnce() -> u64) -> Admission {
         let input = &mut self.inputs[input];
         let pooled = (input.shared + bytes).saturating_sub(self.reserve);

@@ -143,7 +143,7 @@ impl<'p> Switch<'p> {
             return self.discard(now, packet, output, DropCause::LinkDown);
         }
         if self.links.is_free_for(now, output, packet.queue) {
-            self.links.transmit(now, output, *packet, out);
+            self.links.transmit(now, output, packet, out);
             if self.has_credits {
                 self.links.return_credit(now, packet);
             }
@@ -292,9 +292,11 @@ impl<'p> Switch<'p> {
             if behind > self.kmin[usize::from(port)]
                 && packet.flags & (Packet::DATA | Packet::MARKED) == Packet::DATA
             {
-                packet.flags |= if self.marks(port, behind, was_blocked) { Packet::MARKED } else { 0 };
+                if self.marks(port, behind, was_blocked) {
+                    packet.flags |= Packet::MARKED;
+                }
             }
-            self.links.transmit(now, port, packet, out);
+            self.links.transmit(now, port, &packet, out);
             self.release(now, &packet);
         }
         self.links.rearm(now, port);

@@ -1,0 +1,203 @@
+//! Whose fault each flow's lost time is: a port that it shares, a port that it never crosses, or its own limits.
+
+use std::collections::BTreeMap;
+
+use crate::analysis::{Analysis, Breakdown, Fate};
+use crate::sim::{self, Ideal};
+use crate::topology::End;
+use crate::units::{Span, Time};
+use crate::workload::FlowId;
+
+/// Only the flows that lost most are followed through the fabric.
+const MAX_FOLLOWED: usize = 20_000;
+/// A flow that lost less than this share of its time is not followed.
+const NOTABLE_SHARE: f64 = 0.03;
+/// A path whose busiest link is less used than this had room to spare.
+const SPARE_BELOW: f64 = 0.7;
+
+/// Some of one flow's lost time.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Loss {
+    pub flow: FlowId,
+    pub time: Span,
+    pub from: Time,
+    pub until: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Limit {
+    Window,
+    RateCuts,
+    Credits,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Blame {
+    /// By the port that the flows had to share.
+    pub shared: BTreeMap<End, Vec<Loss>>,
+    /// By the port at the root of the tree, each with the chain of held-back links that leads there.
+    pub victims: BTreeMap<End, Vec<(Loss, Vec<End>)>>,
+    /// Each with the busiest link of the flow's path, and that link's use.
+    pub limited: BTreeMap<Limit, Vec<(Loss, End, f64)>>,
+    /// Over all flows that started: their number, their time, and the part of it lost to other traffic or limits.
+    pub flows: usize,
+    pub total: f64,
+    pub lost: f64,
+}
+
+impl Blame {
+    pub fn new(run: &Analysis) -> Self {
+        let mut blame = Self::default();
+        let mut slowed = Vec::new();
+        for (result, tally) in run.flows.iter().zip(&run.record.flows) {
+            let Some(from) = tally.started.filter(|_| matches!(result.fate, Fate::Finished | Fate::Running))
+            else {
+                continue;
+            };
+            let until = tally.finished.unwrap_or(run.summary.end).max(from);
+            let parts = result.fct.map_or_else(|| so_far(run, tally, until - from), |_| result.breakdown);
+            let time = parts.queueing + parts.paused + parts.congestion_control;
+            (blame.flows, blame.total, blame.lost) =
+                (blame.flows + 1, blame.total + (until - from).as_micros(), blame.lost + time.as_micros());
+            if time > (until - from).times(NOTABLE_SHARE) {
+                slowed.push((Loss { flow: tally.flow, time, from, until }, parts));
+            }
+        }
+        if slowed.len() > MAX_FOLLOWED {
+            slowed.select_nth_unstable_by_key(MAX_FOLLOWED, |(loss, _)| {
+                (std::cmp::Reverse(loss.time), loss.flow)
+            });
+            slowed.truncate(MAX_FOLLOWED);
+            slowed.sort_unstable_by_key(|(loss, _)| loss.flow);
+        }
+        slowed.into_iter().for_each(|(loss, parts)| blame.follow(run, loss, parts));
+        blame
+    }
+
+    /// Whether these losses matter, either in the sum of all time or to the average flow.
+    pub fn matter<'a>(&self, losses: impl Iterator<Item = &'a Loss> + Clone) -> bool {
+        let shares: f64 =
+            losses.clone().map(|loss| loss.time.0 as f64 / (loss.until - loss.from).0 as f64).sum();
+        cost(losses) >= NOTABLE_SHARE * self.total || shares >= NOTABLE_SHARE * self.flows as f64
+    }
+
+    pub fn is_calm(&self) -> bool {
+        self.lost < NOTABLE_SHARE * self.total
+    }
+
+    fn follow(&mut self, run: &Analysis, loss: Loss, parts: Breakdown) {
+        let tally = &run.record.flows[loss.flow as usize];
+        let path = sim::data_path(&run.plan, loss.flow);
+        let Some(&first) = path.first() else { return };
+        let part = |time| Loss { time, ..loss };
+        let at_source = parts.queueing.min(tally.contended);
+        self.share(first, part(at_source));
+        let mut in_network = parts.queueing - at_source;
+
+        let busiest = || {
+            let uses = path.iter().map(|&end| (end, use_between(run, end, loss.from, loss.until)));
+            uses.max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or((first, 0.0))
+        };
+        match (parts.congestion_control > loss.time / 2).then(busiest) {
+            Some((end, used)) if used < SPARE_BELOW => {
+                let limit = if tally.notifications > 0 { Limit::RateCuts } else { Limit::Window };
+                self.limited.entry(limit).or_default().push((part(parts.congestion_control), end, used));
+            }
+            _ => in_network += parts.congestion_control,
+        }
+
+        let longest_wait =
+            |end: &End| run.record.port(*end).waiting.0.checked_div(run.record.port(*end).packets);
+        let worst = path.iter().copied().max_by_key(longest_wait).unwrap_or(first);
+        let held = path
+            .iter()
+            .copied()
+            .rfind(|&end| is_held_back(run, end))
+            .filter(|_| parts.paused > loss.time / 10);
+        let Some(held) = held else { return self.share(worst, part(in_network + parts.paused)) };
+        let chain = chain_from(run, held);
+        let (root, lost) = (chain[chain.len() - 1], part(in_network + parts.paused));
+        let root_of = |end| chain_from(run, end).pop().unwrap_or(end);
+        if is_held_back(run, root) || !has_queued(run, root) {
+            // No queue stands behind it: the link's own credits are too few for its length.
+            if run.plan.ports[held].credit_buffer.is_some() {
+                let starved = chain.iter().copied().rfind(|&end| is_held_back(run, end)).unwrap_or(held);
+                let used = use_between(run, starved, loss.from, loss.until);
+                return self.limited.entry(Limit::Credits).or_default().push((lost, starved, used));
+            }
+            self.share(worst, lost);
+        } else if crosses(run, &path, root) {
+            self.share(root, lost);
+        } else if root_of(worst) != root
+            && has_queued(run, worst)
+            && !is_held_back(run, worst)
+            && parts.paused < in_network
+        {
+            self.share(worst, lost);
+        } else {
+            self.victims.entry(root).or_default().push((lost, chain));
+        }
+    }
+
+    fn share(&mut self, port: End, loss: Loss) {
+        if loss.time > (loss.until - loss.from).times(NOTABLE_SHARE / 2.0) {
+            self.shared.entry(port).or_default().push(loss);
+        }
+    }
+}
+
+pub(super) fn cost<'a>(losses: impl Iterator<Item = &'a Loss>) -> f64 {
+    losses.map(|loss| loss.time.as_micros()).sum()
+}
+
+/// The breakdown of a flow that was cut short, against the ideal for what it had delivered.
+fn so_far(run: &Analysis, tally: &sim::Tally, elapsed: Span) -> Breakdown {
+    let ideal = sim::ideal(&run.plan, tally.flow);
+    let share = tally.placed as f64 / run.plan.flow(tally.flow).bytes.max(1) as f64;
+    Breakdown::new(
+        elapsed,
+        Ideal { time: ideal.propagation + (ideal.time - ideal.propagation).times(share), ..ideal },
+        tally,
+    )
+}
+
+/// The share of a port's rate that it used over the bins that cover a period.
+pub(super) fn use_between(run: &Analysis, end: End, from: Time, until: Time) -> f64 {
+    let width = run.record.bin_width();
+    let (first, last) = (from.0 / width.0, until.0 / width.0);
+    let bytes: f32 = (first..=last).map(|bin| run.record.sample(end, bin as usize).bytes).sum();
+    let covered = Time((last + 1) * width.0).min(run.summary.end.max(until)).since(Time(first * width.0));
+    let rate = run.plan.faults.rate_at(end, from).unwrap_or(run.plan.topology.cable(end).rate);
+    (f64::from(bytes) / rate.bytes_in(covered).max(1) as f64).min(1.0)
+}
+
+fn is_held_back(run: &Analysis, end: End) -> bool {
+    let counters = run.record.port(end);
+    counters.blocked > run.plan.topology.cable(end).rate.time_for(counters.bytes) / 20
+}
+
+fn has_queued(run: &Analysis, end: End) -> bool {
+    run.record.port(end).peak_queue > 2 * u64::from(run.plan.fabric.largest_frame())
+}
+
+/// From a link that was held back, by the outputs that filled each next input, to the first that was not.
+fn chain_from(run: &Analysis, start: End) -> Vec<End> {
+    let mut chain = vec![start];
+    while let Some(&end) = chain.last().filter(|&&end| is_held_back(run, end)) {
+        let input = run.plan.topology.port(end).peer;
+        let (output, lead) = run.record.port(input).feeds;
+        let next = End { node: input.node, port: output };
+        if lead == 0 || chain.contains(&next) {
+            break;
+        }
+        chain.push(next);
+    }
+    chain
+}
+
+/// A flow that is spread over many paths is taken to cross any link between switches.
+fn crosses(run: &Analysis, path: &[End], end: End) -> bool {
+    let topology = &run.plan.topology;
+    path.contains(&end)
+        || (run.plan.fabric.spreads_flows() && !topology.node(topology.port(end).peer.node).is_host())
+}

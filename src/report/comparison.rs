@@ -1,0 +1,43 @@
+//! Several runs of one scenario, side by side.
+
+use serde_json::{Value, json};
+
+use crate::analysis::{Analysis, Summary};
+use crate::units::{Bytes, Span, grouped};
+
+/// The version of the format of `compare.json`.
+const FORMAT: u32 = 1;
+
+pub(super) fn micros(value: f64) -> String {
+    Span::from_seconds(value / 1e6).to_string()
+}
+
+pub(crate) fn to_json(runs: &[Analysis]) -> Value {
+    let entry = |run: &Analysis| json!({ "settings": { "fabric.kind": run.plan.fabric.kind }, "summary": run.summary });
+    json!({ "format": FORMAT, "runs": runs.iter().map(entry).collect::<Vec<_>>() })
+}
+
+/// A header, then a title and a figure for each run in every row.
+pub(super) fn rows(runs: &[Analysis]) -> Vec<Vec<String>> {
+    let time = |value: Option<f64>| value.map_or("-".to_owned(), micros);
+    let ratio = |value: Option<f64>| value.map_or("-".to_owned(), |ratio| format!("{ratio:.2}"));
+    let row = |title: &str, figure: &dyn Fn(&Summary) -> String| {
+        std::iter::once(title.to_owned()).chain(runs.iter().map(|run| figure(&run.summary))).collect()
+    };
+    vec![
+        row("", &|run| run.fabric.title().to_owned()),
+        row("Outcome", &|run| json!(run.outcome).as_str().unwrap_or_default().to_owned()),
+        row("End of the run", &|run| run.end.to_string()),
+        row("Completion time, mean", &|run| time(run.fct_us.mean)),
+        row("Completion time, p50", &|run| time(run.fct_us.p50)),
+        row("Completion time, p99", &|run| time(run.fct_us.p99)),
+        row("Jitter (std. deviation)", &|run| time(run.fct_us.stddev)),
+        row("Slowdown, mean", &|run| ratio(run.slowdown.mean)),
+        row("Slowdown, p99", &|run| ratio(run.slowdown.p99)),
+        row("Packets dropped", &|run| grouped(run.packets.dropped)),
+        row("Packets trimmed", &|run| grouped(run.packets.trimmed)),
+        row("Packets sent again", &|run| grouped(run.packets.retransmitted)),
+        row("Pause frames", &|run| grouped(run.packets.pause_frames)),
+        row("Peak buffer in a switch", &|run| Bytes(run.peak_buffer_bytes).to_string()),
+    ]
+}
