@@ -45,12 +45,13 @@ pub(super) fn execute(Arguments { input, fabrics, running }: &Arguments) -> Resu
         plan.warnings.iter().for_each(|warning| warn(&format!("{}: {warning}", plan.fabric.kind)));
     }
     let path = running.folder(&plans[0].name);
+    let control = progress::listen();
     let folder = ComparisonFolder::claim(&path, &plans)?;
     let mut runs = Vec::new();
     for plan in plans {
         let estimate = Estimate::new(&plan);
-        runs.push(progress::watch(estimate.bytes, |control| {
-            experiment::run_plan(plan, running.threads(&estimate), control)
+        runs.push(progress::watch(&control, estimate.bytes, || {
+            experiment::run_plan(plan, running.threads(&estimate), &control)
         })?);
         if runs.iter().any(|run| run.summary.outcome == Outcome::Interrupted) {
             break;

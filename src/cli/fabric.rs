@@ -4,12 +4,14 @@ use std::path::PathBuf;
 
 use super::{Status, print, print_json, warn};
 use crate::doctor::fabric::{Routes, Subject, check};
-use crate::error::{Result, printable};
+use crate::error::{Error, Result, printable};
 use crate::files::{Text, write_file};
 use crate::formats::infiniband::{
     AggregationNodes, Dump, is_tables_file, read_dump, read_tables, write_tables,
 };
 use crate::routing::tables::Engine;
+use crate::scenario::Scenario;
+use crate::scenario::fabric::Kind;
 use crate::subnet::manage_ibsim;
 
 #[derive(clap::Args)]
@@ -30,14 +32,15 @@ enum Command {
 
 #[derive(clap::Args)]
 struct EngineChoice {
-    /// The routing engine: auto, ftree, updn, acyclic or minhop
-    #[arg(long, default_value = "auto")]
-    engine: String,
+    /// The routing engine: auto, ftree, updn, acyclic or minhop [default: auto]
+    #[arg(long)]
+    engine: Option<String>,
 }
 
 #[derive(clap::Args)]
 struct Input {
-    /// The output of ibnetdiscover (also -p) or iblinkinfo (also -l), perhaps gzipped; - for standard input
+    /// The output of ibnetdiscover (also -p) or iblinkinfo (also -l), perhaps gzipped; - for standard input.
+    /// `check` also takes a scenario (.toml)
     dump: PathBuf,
     /// Count the aggregation nodes inside switches as endpoints, like hosts
     #[arg(long)]
@@ -74,7 +77,7 @@ struct RouteArguments {
 
 impl EngineChoice {
     fn get(&self) -> Result<Engine> {
-        self.engine.parse()
+        self.engine.as_deref().map_or(Ok(Engine::Auto), str::parse)
     }
 }
 
@@ -101,6 +104,10 @@ fn status(is_bad: bool) -> Status {
 }
 
 fn check_fabric(arguments: &CheckArguments) -> Result<Status> {
+    let path = &arguments.input.dump;
+    if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
+        return check_scenario(arguments);
+    }
     let engine = arguments.engine.get()?;
     let dump = arguments.input.read()?;
     let routes = match &arguments.routes {
@@ -110,7 +117,34 @@ fn check_fabric(arguments: &CheckArguments) -> Result<Status> {
         }
         None => Routes::Computed(engine),
     };
-    let subject = Subject::of_dump(&dump, arguments.input.aggregation_nodes);
+    judge(arguments, Subject::of_dump(&dump, arguments.input.aggregation_nodes), routes)
+}
+
+/// Judges the tables by which a scenario would be simulated.
+fn check_scenario(arguments: &CheckArguments) -> Result<Status> {
+    let path = &arguments.input.dump;
+    let plan = Scenario::load(path)?.plan()?;
+    let refusal = |cause, remedy| Err(Error::input(cause, remedy).in_file(path));
+    if arguments.routes.is_some() || arguments.input.aggregation_nodes {
+        return refusal("--routes and --aggregation-nodes are for dumps", "check the dump itself");
+    }
+    let routes = match (&arguments.engine.engine, plan.routes[0].tables()) {
+        (Some(engine), _) => Routes::Computed(engine.parse()?),
+        (None, Some(tables)) if tables.engine().is_none() => {
+            Routes::Given(tables.clone(), plan.warnings.clone())
+        }
+        (None, None) if plan.fabric.kind != Kind::Infiniband => {
+            return refusal(
+                "this scenario's switches use no forwarding tables",
+                "name an engine with --engine",
+            );
+        }
+        (None, _) => Routes::Computed(plan.fabric.routing),
+    };
+    judge(arguments, Subject::from(&plan.topology), routes)
+}
+
+fn judge(arguments: &CheckArguments, subject: Subject<'_>, routes: Routes) -> Result<Status> {
     let check =
         check(subject, routes, &arguments.fail).map_err(|error| error.in_file(&arguments.input.dump))?;
     if arguments.json { print_json(&check.to_json()) } else { print(&check.to_text()) }?;

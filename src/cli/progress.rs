@@ -19,8 +19,8 @@ fn replace_current(control: Option<Arc<Control>>) -> Option<Arc<Control>> {
     std::mem::replace(&mut *CURRENT.lock().unwrap_or_else(std::sync::PoisonError::into_inner), control)
 }
 
-/// Does `work`, which delivers `bytes`. The bar goes to standard error, and only if that is a terminal.
-pub(super) fn watch<T>(bytes: u64, work: impl FnOnce(&Control) -> T) -> T {
+/// From here on, Ctrl-C stops the simulation and not the process. A second Ctrl-C ends that too.
+pub(super) fn listen() -> Arc<Control> {
     static HANDLER: Once = Once::new();
     let control = Arc::new(Control::default());
     replace_current(Some(control.clone()));
@@ -31,9 +31,14 @@ pub(super) fn watch<T>(bytes: u64, work: impl FnOnce(&Control) -> T) -> T {
             None => std::process::exit(Status::Interrupted as i32),
         });
     });
+    control
+}
+
+/// Does `work`, which delivers `bytes`. The bar goes to standard error, and only if that is a terminal.
+pub(super) fn watch<T>(control: &Control, bytes: u64, work: impl FnOnce() -> T) -> T {
+    let before = control.bytes_delivered();
     let (done, is_done) = mpsc::channel::<()>();
     std::thread::scope(|scope| {
-        let control = &*control;
         scope.spawn(move || {
             let is_running = |wait| is_done.recv_timeout(wait) == Err(RecvTimeoutError::Timeout);
             if !is_running(FIRST_SHOWN) {
@@ -45,11 +50,11 @@ pub(super) fn watch<T>(bytes: u64, work: impl FnOnce(&Control) -> T) -> T {
             let bar = ProgressBar::new(bytes).with_style(style.expect("the template is valid"));
             while is_running(REFRESH) {
                 bar.set_message(control.now().to_string());
-                bar.set_position(control.bytes_delivered());
+                bar.set_position(control.bytes_delivered() - before);
             }
             bar.finish_and_clear();
         });
         let _done = done;
-        work(control)
+        work()
     })
 }

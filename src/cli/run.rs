@@ -92,9 +92,10 @@ pub(super) fn execute(Arguments { input, running }: Arguments) -> Result<Status>
     let plan = input.load()?.plan()?;
     plan.warnings.iter().for_each(|warning| warn(warning));
     let (path, estimate) = (running.folder(&plan.name), Estimate::new(&plan));
+    let control = progress::listen();
     let folder = RunFolder::claim(&path, &plan)?;
     let threads = running.threads(&estimate);
-    let run = progress::watch(estimate.bytes, |control| experiment::run_plan(plan, threads, control))?;
+    let run = progress::watch(&control, estimate.bytes, || experiment::run_plan(plan, threads, &control))?;
     folder.write(&run)?;
     if running.json {
         print_json(&run.summary)?;

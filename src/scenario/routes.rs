@@ -49,6 +49,10 @@ impl Routes {
         Ok(Self { shortest, tables })
     }
 
+    pub fn tables(&self) -> Option<&Tables> {
+        self.tables.as_ref()
+    }
+
     /// The port by which a switch sends a packet with this hash.
     #[inline(always)]
     pub fn port(&self, switch: NodeId, destination: NodeId, hash: u64) -> Option<PortId> {

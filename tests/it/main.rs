@@ -1,5 +1,6 @@
 //! Tests of the command and the library as users meet them.
 
 mod fabric;
+mod run;
 mod support;
 mod ultra_ethernet;

@@ -80,3 +80,59 @@ impl Output {
 pub fn assert_within(value: f64, expected: f64, share: f64) {
     assert!((value / expected - 1.0).abs() <= share, "{value} is not within {share} of {expected}");
 }
+
+/// A finished `rdmalab run`.
+pub struct Run {
+    pub lab: Lab,
+    pub status: i32,
+    pub summary: Value,
+}
+
+/// Runs a scenario's text, or a built-in example if it is one word, with these `--set` overrides.
+#[track_caller]
+pub fn simulate(scenario: &str, settings: &[&str]) -> Run {
+    let lab = Lab::new();
+    let name = if scenario.contains('=') { "scenario.toml" } else { scenario };
+    lab.write("scenario.toml", scenario);
+    let mut arguments = vec!["run", name, "--json", "--out", "out"];
+    arguments.extend(settings.iter().flat_map(|setting| ["--set", setting]));
+    let output = lab.rdmalab(&arguments);
+    Run { status: output.status, summary: output.json(), lab }
+}
+
+impl Run {
+    /// A figure of the summary, by its dotted key.
+    #[track_caller]
+    pub fn number(&self, key: &str) -> f64 {
+        key.split('.')
+            .fold(&self.summary, |value, part| &value[part])
+            .as_f64()
+            .unwrap_or_else(|| panic!("no {key} in {}", self.summary))
+    }
+
+    #[track_caller]
+    pub fn ended(self, outcome: &str) -> Self {
+        assert_eq!(
+            (self.summary["outcome"].as_str(), self.status),
+            (Some(outcome), i32::from(outcome != "completed")),
+            "{}",
+            self.summary
+        );
+        self
+    }
+
+    pub fn finding(&self, kind: &str) -> Option<&Value> {
+        self.summary["findings"].as_array().unwrap().iter().find(|finding| finding["kind"] == kind)
+    }
+
+    /// One column of a CSV file of the results.
+    pub fn column(&self, file: &str, name: &str) -> Vec<String> {
+        let mut reader = csv::Reader::from_path(self.lab.path("out").join(file)).unwrap();
+        let index = reader.headers().unwrap().iter().position(|header| header == name).unwrap();
+        reader.records().map(|record| record.unwrap()[index].to_owned()).collect()
+    }
+
+    pub fn numbers(&self, file: &str, name: &str) -> Vec<f64> {
+        self.column(file, name).iter().map(|field| field.parse().unwrap()).collect()
+    }
+}

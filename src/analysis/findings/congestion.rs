@@ -250,7 +250,7 @@ fn victims(run: &Analysis, blame: &Blame, hotspots: &[Hotspot<'_>]) -> Option<Fi
         return None;
     }
     let (flow, name) = (run.plan.flow(loss.flow), |node| &topology.node(node).name);
-    let means = if run.plan.ports[chain[0]].credit_buffer.is_some() { "A lack of credits" } else { "Pauses" };
+    let means = if run.plan.ports[chain[0]].credit_buffer.is_some() { "a lack of credits" } else { "pauses" };
     let links: Vec<_> = chain.iter().map(|&end| topology.direction_name(end)).collect();
     let message = format!(
         "Head-of-line blocking held up {} that never cross the congested link. {} -> {} lost {}: {} spread from the root {} back through {}.",
@@ -258,7 +258,7 @@ fn victims(run: &Analysis, blame: &Blame, hotspots: &[Hotspot<'_>]) -> Option<Fi
         name(flow.source),
         name(flow.destination),
         loss.time,
-        means.to_lowercase(),
+        means,
         topology.direction_name(root),
         some_of(links.iter().rev().skip(1).cloned(), 4),
     );
