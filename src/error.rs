@@ -117,7 +117,11 @@ pub(crate) fn printable(text: &str) -> String {
 /// The candidate that `word` most likely misspells.
 pub(crate) fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = shortened(word).to_lowercase();
-    let likeness = |candidate: &str| strsim::jaro_winkler(&word, &candidate.to_lowercase());
+    // Jaro-Winkler misses one slip in a very short word.
+    let likeness = |candidate: &str| match candidate.to_lowercase() {
+        other if word.len() == 3 && strsim::osa_distance(&word, &other) == 1 => 0.81,
+        other => strsim::jaro_winkler(&word, &other),
+    };
     candidates
         .into_iter()
         .map(|candidate| (likeness(candidate), candidate))

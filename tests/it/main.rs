@@ -1,6 +1,7 @@
 //! Tests of the command and the library as users meet them.
 
 mod fabric;
+mod layers;
 mod run;
 mod support;
 mod ultra_ethernet;

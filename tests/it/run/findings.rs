@@ -91,7 +91,13 @@ fn headroom() {
 #[test]
 fn retransmission_waste() {
     let scenario = format!("{}[[fault]]\nkind = 'loss'\nevery = 500\nlink = 'h0 -> s0'", one_flow("10MB"));
-    check("retransmission", &scenario, &[], &["fabric.queue_pair.window=8KB"], of("packets.retransmitted"));
+    check(
+        "retransmission",
+        &scenario,
+        &[],
+        &["fabric.queue_pair={ window = '8KB', ack_timeout = '20us' }"],
+        of("packets.retransmitted"),
+    );
     check(
         "retransmission",
         &scenario,

@@ -57,8 +57,11 @@ fn a_ring_deadlocks_on_the_cycle_that_fabric_check_predicts() {
         .chain(check["routing"]["other_credit_loops"].as_array().unwrap());
     let cycle = run.summary["deadlock"].as_array().unwrap();
     assert_eq!(cycle.len(), 5);
+    let name = |link: &serde_json::Value| {
+        format!("{} -> {}", link["from"].as_str().unwrap(), link["to"].as_str().unwrap())
+    };
     let holds_cycle = |predicted: &serde_json::Value| {
-        cycle.iter().all(|link| predicted.to_string().contains(link.as_str().unwrap()))
+        *cycle == predicted.as_array().unwrap().iter().map(name).collect::<Vec<_>>()
     };
     assert_eq!(loops.filter(|predicted| holds_cycle(predicted)).count(), 1, "{check}");
     assert!(run.number("end_us") < 1000.0);

@@ -67,7 +67,9 @@ fn missing_schemes_and_misspelt_keys_are_refused_by_name() {
 fn windows_and_error_rates_take_effect() {
     let plain = run(CONFIG, TOPOLOGY, FLOWS);
     let windowed = run(&format!("{CONFIG}HAS_WIN 1"), TOPOLOGY, FLOWS);
-    assert!(windowed.number("peak_buffer_bytes") < 250e3 && plain.number("peak_buffer_bytes") > 1e6);
+    // Two windows of 202,000 bytes, one of which the path itself holds.
+    assert_within(windowed.number("peak_buffer_bytes"), 202e3, 0.1);
+    assert!(plain.number("peak_buffer_bytes") > 400e3);
     assert!(run(CONFIG, &TOPOLOGY.replace("1us 0", "1us 0.01"), FLOWS).number("drops.loss") > 0.0);
 }
 

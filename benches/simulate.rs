@@ -1,0 +1,99 @@
+//! Times the `rdmalab` command, with its default outputs: `cargo bench [-- NAME]`.
+//!
+//! With `RDMALAB_REFERENCE` set, the inputs of ns-3 and htsim are timed too.
+
+use std::error::Error;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use wait4::Wait4;
+
+const REPEATS: usize = 5;
+
+/// A title, and the arguments after `run`.
+const OWN_CASES: [(&str, &str); 7] = [
+    ("RoCE, 1,024 hosts", "permutation-1024 --threads 1"),
+    ("RoCE, 1,024 hosts, 2 threads", "permutation-1024 --threads 2"),
+    ("InfiniBand, 1,024 hosts", "permutation-1024 --set fabric.kind=infiniband --threads 1"),
+    ("Ultra Ethernet, 1,024 hosts", "permutation-1024 --set fabric.kind=ultra-ethernet --threads 1"),
+    ("RoCE, 8,192 hosts", "permutation-1024 --set topology.hosts=8192 --threads 1"),
+    ("RoCE, 8,192 hosts, 2 threads", "permutation-1024 --set topology.hosts=8192 --threads 2"),
+    ("RoCE, Poisson on 128 hosts", "poisson --threads 1"),
+];
+
+/// A title, and the arguments after `import`, in the reference folder.
+const PEER_CASES: [(&str, &str); 3] = [
+    ("ns-3's ls50t1_ecmp", "ns3 ns3/ls50t1_ecmp/config.txt"),
+    (
+        "htsim's perm_1024_s1",
+        "htsim --topology htsim/topo/ft1024_400g.topo --traffic htsim/cm/perm_1024_s1.cm",
+    ),
+    (
+        "htsim's perm_8192_s1",
+        "htsim --topology htsim/topo/ft8192_400g.topo --traffic htsim/cm/perm_8192_s1.cm",
+    ),
+];
+
+type Fallible<T> = Result<T, Box<dyn Error>>;
+
+fn rdmalab(folder: &Path, arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_rdmalab"));
+    command.args(arguments.split(' ')).current_dir(folder).stdout(Stdio::null());
+    command
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+fn measure(folder: &Path, title: &str, arguments: &str) -> Fallible<()> {
+    let (mut walls, mut cpus, mut peak) = (Vec::new(), Vec::new(), 0);
+    for _ in 0..REPEATS {
+        let started = Instant::now();
+        let usage = rdmalab(folder, &format!("run {arguments} --out out")).spawn()?.wait4()?;
+        if !usage.status.success() {
+            return Err(format!("{title}: {}", usage.status).into());
+        }
+        walls.push(started.elapsed().as_secs_f64());
+        cpus.push((usage.rusage.utime + usage.rusage.stime).as_secs_f64());
+        peak = peak.max(usage.rusage.maxrss);
+    }
+    let summary: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(folder.join("out/summary.json"))?)?;
+    let hops = summary["packets"]["hops"].as_f64().ok_or("the summary has no hops")?;
+    let (wall, cpu, megabytes) = (median(walls), median(cpus), peak as f64 / 1e6);
+    println!(
+        "{title:<30} {:>9.2} {wall:>8.3} {cpu:>8.3} {:>11.0} {megabytes:>8.0}",
+        hops / 1e6,
+        cpu * 1e9 / hops
+    );
+    Ok(())
+}
+
+fn main() -> Fallible<()> {
+    let filter = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
+    let folder = tempfile::tempdir()?;
+    println!(
+        "{:<30} {:>9} {:>8} {:>8} {:>11} {:>8}",
+        format!("Medians of {REPEATS} runs"),
+        "M hops",
+        "wall s",
+        "CPU s",
+        "CPU ns/hop",
+        "peak MB"
+    );
+    for (title, arguments) in OWN_CASES.into_iter().filter(|(title, _)| title.contains(&filter)) {
+        measure(folder.path(), title, arguments)?;
+    }
+    let Some(reference) = std::env::var_os("RDMALAB_REFERENCE") else { return Ok(()) };
+    for (title, arguments) in PEER_CASES.into_iter().filter(|(title, _)| title.contains(&filter)) {
+        let mut import = rdmalab(Path::new(&reference), &format!("import {arguments} -o"));
+        if !import.arg(folder.path().join("peer.toml")).status()?.success() {
+            return Err(format!("{title}: the import failed").into());
+        }
+        measure(folder.path(), title, "peer.toml --threads 1")?;
+    }
+    Ok(())
+}
