@@ -89,6 +89,8 @@ fn node_of(peer: Peer) -> NodeId {
 
 struct Parts {
     node: NodeId,
+    /// Entries of `index` for the latest flow in each direction, which spare most packets its cache misses.
+    recent: [(FlowId, u32); 2],
     index: FxHashMap<FlowId, u32>,
     all: Vec<Part>,
 }
@@ -96,11 +98,17 @@ struct Parts {
 impl Parts {
     #[inline(always)]
     fn get(&mut self, host: &Host<'_>, flow: FlowId) -> &mut Part {
-        let index = match self.index.get(&flow) {
-            Some(&index) => index,
-            None => self.open(host, flow),
+        let index = match self.recent.iter().find(|(recent, _)| *recent == flow) {
+            Some(&(_, index)) => index,
+            None => self.find(host, flow),
         };
         &mut self.all[index as usize]
+    }
+
+    fn find(&mut self, host: &Host<'_>, flow: FlowId) -> u32 {
+        let index = self.index.get(&flow).copied().unwrap_or_else(|| self.open(host, flow));
+        self.recent[usize::from(self.all[index as usize].is_source)] = (flow, index);
+        index
     }
 
     #[cold]
@@ -136,7 +144,12 @@ impl UetStation {
         Self {
             seat,
             endpoint: Endpoint::new(plan.endpoints.config(seat.node, seat.rate), random),
-            parts: Parts { node: seat.node, index: FxHashMap::default(), all: Vec::with_capacity(2) },
+            parts: Parts {
+                node: seat.node,
+                recent: [(FlowId::MAX, 0); 2],
+                index: FxHashMap::default(),
+                all: Vec::with_capacity(2),
+            },
             late_receives: BinaryHeap::new(),
             written: FxHashMap::default(),
         }

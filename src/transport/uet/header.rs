@@ -44,6 +44,14 @@ pub(crate) struct Request {
     pub credit_target: u32,
 }
 
+impl Request {
+    /// Where the context of a packet with `syn` began.
+    #[inline]
+    pub fn first_psn(&self) -> u32 {
+        self.psn.wrapping_sub(self.destination.into())
+    }
+}
+
 /// Which transmission an acknowledgement answers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Echo {

@@ -14,13 +14,44 @@ use crate::units::Time;
 /// Context numbers have 16 bits. With half in use, new messages share a context for each peer.
 const CROWDED: usize = 1 << 15;
 
+/// A queue whose front is kept in place, as it is often all there is.
+#[derive(Debug, Default)]
+struct Round {
+    front: Option<u16>,
+    rest: VecDeque<u16>,
+}
+
+impl Round {
+    #[inline]
+    fn push_back(&mut self, number: u16) {
+        match self.front {
+            Some(_) => self.rest.push_back(number),
+            None => self.front = Some(number),
+        }
+    }
+
+    #[inline]
+    fn pop_front(&mut self) -> Option<u16> {
+        std::mem::replace(&mut self.front, self.rest.pop_front())
+    }
+
+    fn remove(&mut self, number: u16) {
+        self.rest.retain(|&other| other != number);
+        if self.front == Some(number) {
+            self.pop_front();
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Senders {
-    contexts: Vec<Option<Box<Sender>>>,
+    contexts: Vec<Option<Sender>>,
     /// Those that may send, in turn.
-    round: VecDeque<u16>,
+    round: Round,
     /// An entry counts only while its time is its context's `wake_at`.
     timers: BinaryHeap<Reverse<(Time, u16)>>,
+    /// The earliest of `timers`, where it costs no cache miss.
+    earliest: Option<Time>,
     /// Unused numbers, each with a PSN above all it has used, so that late packets are known as such.
     free: Vec<(u16, u64)>,
     shared: FxHashMap<Route, u16>,
@@ -33,18 +64,18 @@ impl Senders {
 
     #[inline]
     pub fn deadline(&self) -> Time {
-        self.timers.peek().map_or(Time::NEVER, |Reverse((time, _))| *time)
+        self.earliest.unwrap_or(Time::NEVER)
     }
 
     #[inline]
     fn get(&mut self, number: u16) -> Option<&mut Sender> {
-        self.contexts.get_mut(usize::from(number))?.as_deref_mut()
+        self.contexts.get_mut(usize::from(number))?.as_mut()
     }
 
     /// Brings the round and the timers up to date with a context that has changed.
     #[inline]
     fn settle(&mut self, config: &Config, now: Time, number: u16) {
-        let Some(sender) = self.contexts[usize::from(number)].as_deref_mut() else { return };
+        let Some(sender) = self.contexts[usize::from(number)].as_mut() else { return };
         let due = sender.arm(config, now).max(now);
         if sender.is_closed() {
             return self.release(number);
@@ -52,6 +83,7 @@ impl Senders {
         if due < sender.wake_at {
             sender.wake_at = due;
             self.timers.push(Reverse((due, number)));
+            self.earliest = Some(self.earliest.map_or(due, |earliest| earliest.min(due)));
         }
         if sender.released.is_none() && sender.sendable(config).is_some() {
             sender.released = Some(now);
@@ -62,7 +94,7 @@ impl Senders {
     fn release(&mut self, number: u16) {
         let Some(sender) = self.contexts[usize::from(number)].take() else { return };
         if sender.released.is_some() {
-            self.round.retain(|&other| other != number);
+            self.round.remove(number);
         }
         if self.shared.get(&sender.route) == Some(&number) {
             self.shared.remove(&sender.route);
@@ -70,6 +102,7 @@ impl Senders {
         self.free.push((number, sender.next_psn() + 1));
         if self.len() == 0 {
             self.timers.clear();
+            self.earliest = None;
         }
     }
 }
@@ -78,7 +111,7 @@ impl Endpoint {
     /// If not, [`Self::poll_data`] has nothing.
     #[inline]
     pub fn may_have_data(&self) -> bool {
-        !self.senders.round.is_empty()
+        self.senders.round.front.is_some()
     }
 
     /// The next data packet, for a port that is free.
@@ -86,7 +119,7 @@ impl Endpoint {
     pub fn poll_data(&mut self, now: Time) -> Option<Transmit> {
         let (config, senders) = (&*self.config, &mut self.senders);
         loop {
-            let sharers = senders.round.len();
+            let sharers = senders.round.rest.len() + 1;
             let number = senders.round.pop_front()?;
             let Some(sender) = senders.get(number) else { continue };
             let Some(bytes) = sender.sendable(config) else {
@@ -98,7 +131,11 @@ impl Endpoint {
                 sender.on_single(&mut self.semantics, transmit.request.psn);
             }
             if sender.sendable(config).is_some() {
+                let is_armed = sender.is_armed();
                 senders.round.push_back(number);
+                if is_armed {
+                    return Some(transmit);
+                }
             } else {
                 sender.released = None;
             }
@@ -108,8 +145,15 @@ impl Endpoint {
     }
 
     /// Hands the semantic layer's new messages to contexts.
-    #[inline]
+    #[inline(always)]
     pub(super) fn dispatch(&mut self, now: Time) {
+        if !self.semantics.outbox.is_empty() {
+            self.empty_outbox(now);
+        }
+    }
+
+    #[cold]
+    fn empty_outbox(&mut self, now: Time) {
         while let Some((route, message)) = self.semantics.outbox.pop_front() {
             let number = self.context_for(route);
             match number.and_then(|number| Some((number, self.senders.get(number)?))) {
@@ -134,12 +178,13 @@ impl Endpoint {
             Some(free) => free,
             None => {
                 let number = u16::try_from(senders.contexts.len()).ok()?;
+                senders.contexts.reserve_exact(senders.contexts.is_empty().into());
                 senders.contexts.push(None);
                 (number, FIRST_EPOCH + (self.random.bits() >> 32))
             }
         };
         let sender = Sender::new(&self.config, route, number, first, &mut self.random);
-        senders.contexts[usize::from(number)] = Some(Box::new(sender));
+        senders.contexts[usize::from(number)] = Some(sender);
         if route.shared {
             senders.shared.insert(route, number);
         }
@@ -166,6 +211,7 @@ impl Endpoint {
         while self.senders.deadline() <= now
             && let Some(Reverse((time, number))) = self.senders.timers.pop()
         {
+            self.senders.earliest = self.senders.timers.peek().map(|Reverse((time, _))| *time);
             let Some(sender) = self.senders.get(number).filter(|sender| sender.wake_at == time) else {
                 continue;
             };

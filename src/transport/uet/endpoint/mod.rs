@@ -127,7 +127,12 @@ impl Endpoint {
 
     #[inline]
     pub fn poll_control(&mut self) -> Option<Signal> {
-        self.signals.pop_front()
+        let signal = self.signals.pop_front()?;
+        if self.signals.is_empty() {
+            // The next one then takes the same, cached, place.
+            self.signals.clear();
+        }
+        Some(signal)
     }
 
     #[inline]

@@ -28,6 +28,8 @@ pub(super) struct Receivers {
     contexts: Slab<Receiver>,
     openings: FxHashMap<(Peer, u16), Opening>,
     serial: u32,
+    /// The context opened last, to which the next SYN most likely belongs.
+    latest: u16,
 }
 
 impl Receivers {
@@ -130,10 +132,16 @@ impl Endpoint {
         self.signals.push_back(Signal { peer, entropy, token, control });
     }
 
-    #[inline]
+    #[inline(always)]
     fn find_receiver(&mut self, now: Time, arrival: Arrival, request: &Request) -> Result<u16, NackCode> {
         let peer = arrival.peer;
-        let number = if request.syn { self.open_receiver(now, peer, request)? } else { request.destination };
+        let latest = self.receivers.latest;
+        let is_latest = |receiver: &Receiver| receiver.was_opened_by(peer, request);
+        let number = match request.syn {
+            false => request.destination,
+            true if self.receivers.contexts.get(latest.into()).is_some_and(is_latest) => latest,
+            true => self.open_receiver(now, peer, request)?,
+        };
         match self.receivers.contexts.get_mut(number.into()) {
             Some(receiver) if receiver.owns(peer, request) => {
                 receiver.token = arrival.token;
@@ -145,7 +153,7 @@ impl Endpoint {
 
     /// The context that a SYN names, opened if it is new.
     fn open_receiver(&mut self, now: Time, peer: Peer, request: &Request) -> Result<u16, NackCode> {
-        let first = request.psn.wrapping_sub(request.destination.into());
+        let first = request.first_psn();
         let key = (peer, request.source);
         if let Some(&known) = self.receivers.openings.get(&key).filter(|known| known.forget_at > now) {
             let open = known.forget_at == Time::NEVER;
@@ -157,9 +165,9 @@ impl Endpoint {
                 _ => {}
             }
         }
-        let Receivers { contexts, openings, serial } = &mut self.receivers;
+        let Receivers { contexts, openings, serial, latest } = &mut self.receivers;
         let number = u16::try_from(contexts.vacant_key()).map_err(|_| NackCode::NoResources)?;
-        *serial = serial.wrapping_add(1);
+        (*serial, *latest) = (serial.wrapping_add(1), number);
         if contexts.capacity() == 0 {
             contexts.reserve_exact(1);
         }

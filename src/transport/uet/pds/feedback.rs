@@ -90,7 +90,7 @@ impl Sender {
             .then(|| now.since(sent.at))
     }
 
-    #[inline]
+    #[inline(always)]
     fn retire(&mut self, semantics: &mut Semantics, psn: u64) -> Option<u16> {
         let bytes = self.outstanding.acknowledge(psn)?;
         self.nacks_since_progress = 0;

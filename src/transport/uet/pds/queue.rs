@@ -51,6 +51,9 @@ impl Queue {
     /// The size of the next new packet.
     #[inline]
     pub fn next_bytes(&self, path: &Path) -> Option<u32> {
+        if self.entries.len() == 1 {
+            return (self.unsent_bytes > 0).then(|| self.unsent_bytes.min(path.packet_bytes().into()) as u32);
+        }
         let entry = self.entries.get(self.sending)?;
         Some(u32::from(entry.message.header(entry.sent, path.mtu).payload) + path.overhead)
     }
@@ -84,9 +87,14 @@ impl Queue {
         entry.acknowledged += 1;
         if entry.acknowledged == entry.packets {
             finished(&entry.message);
-            self.entries.remove(index);
-            self.sending -= 1;
+            self.remove(index);
         }
+    }
+
+    #[cold]
+    fn remove(&mut self, index: usize) {
+        self.entries.remove(index);
+        self.sending -= 1;
     }
 
     /// Ends the message that holds `psn` with the packets sent so far.

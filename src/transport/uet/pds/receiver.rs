@@ -57,6 +57,11 @@ impl Receiver {
     }
 
     #[inline]
+    pub fn was_opened_by(&self, peer: Peer, syn: &Request) -> bool {
+        (self.peer, self.source, self.first as u32) == (peer, syn.source, syn.first_psn())
+    }
+
+    #[inline]
     pub fn has(&self, psn: u32) -> bool {
         self.arrivals.contains(self.widen(psn))
     }

@@ -115,7 +115,7 @@ impl Sender {
     }
 
     /// The size of the next packet, if window and credit allow it.
-    #[inline]
+    #[inline(always)]
     pub fn sendable(&self, config: &Config) -> Option<u32> {
         let bytes = match self.outstanding.next_lost() {
             Some((_, bytes)) => bytes.into(),

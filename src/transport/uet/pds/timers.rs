@@ -77,6 +77,12 @@ impl Sender {
         self.timers.loss.min(self.timers.probe).min(self.timers.chore)
     }
 
+    /// Whether the endpoint will wake it in time for its packets in flight.
+    #[inline]
+    pub fn is_armed(&self) -> bool {
+        self.wake_at <= self.timers.loss
+    }
+
     /// A lost grant or request would leave it waiting for ever.
     #[inline]
     fn starved(&self) -> bool {

@@ -1,5 +1,6 @@
 //! The semantic sublayer: what messages mean, from a caller's post to its completion.
 
+mod inline_map;
 mod message;
 mod profile;
 mod target;
@@ -8,6 +9,7 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
+use self::inline_map::InlineMap;
 pub(super) use self::message::Message;
 pub(crate) use self::profile::{Profile, Refusal};
 use self::target::Inbound;
@@ -74,14 +76,14 @@ struct Exchange {
 
 #[derive(Debug, Default)]
 pub(super) struct Semantics {
-    inbound: FxHashMap<target::Key, Inbound>,
+    inbound: InlineMap<target::Key, Inbound>,
     pub events: VecDeque<Event>,
     /// Messages for the delivery layer to take.
     pub outbox: VecDeque<(Route, Message)>,
     exchanges: FxHashMap<Token, Exchange>,
     receives: VecDeque<Receive>,
-    /// Messages without a receive, oldest first.
-    unexpected: VecDeque<target::Key>,
+    /// Messages without a receive, and their tags, oldest first.
+    unexpected: VecDeque<(target::Key, Option<u64>)>,
     overflow_used: u64,
 }
 

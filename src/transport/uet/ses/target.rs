@@ -58,7 +58,6 @@ pub(super) struct Inbound {
     buffer: Option<Extent>,
     receive: Option<Token>,
     operation: Operation,
-    tag: Option<u64>,
     mode: Mode,
     /// The serial number of the context that brought its first packet.
     context: Option<u32>,
@@ -67,8 +66,8 @@ pub(super) struct Inbound {
 
 impl Inbound {
     fn new(operation: Operation, mode: Mode, length: u64, buffer: Option<Extent>) -> Self {
-        let (receive, tag, context) = (None, None, None);
-        Self { missing: length, length, buffer, receive, operation, tag, mode, context, deferred: false }
+        let (receive, context) = (None, None);
+        Self { missing: length, length, buffer, receive, operation, mode, context, deferred: false }
     }
 }
 
@@ -76,7 +75,7 @@ type Outcome = Result<Option<Placement>, NackCode>;
 
 impl Semantics {
     /// Takes a packet that the delivery layer has not seen before, or says why not.
-    #[inline]
+    #[inline(always)]
     pub fn accept(
         &mut self,
         config: &Config,
@@ -88,21 +87,34 @@ impl Semantics {
             return Err(NackCode::BadAddress);
         }
         let key = Key { peer, token: ses.token, response: ses.opcode == Opcode::Response };
-        let operation = match ses.opcode {
-            Opcode::Request(operation) => operation,
-            _ if context.is_none() => return Err(NackCode::Unsupported),
-            Opcode::Response | Opcode::Remainder => return self.fill(config, key, ses).unwrap_or(Ok(None)),
-            Opcode::Ready => {
-                self.on_target_ready(config, peer, ses.token);
-                return Ok(None);
-            }
-            Opcode::NoOp => return Ok(None),
-        };
         if context.is_some()
+            && !matches!(ses.opcode, Opcode::Ready | Opcode::NoOp)
             && let Some(outcome) = self.fill(config, key, ses)
         {
             return outcome;
         }
+        self.admit(config, key, (mode, context), ses, may_access)
+    }
+
+    /// A packet that belongs to no message under way.
+    fn admit(
+        &mut self,
+        config: &Config,
+        key: Key,
+        (mode, context): (Mode, Option<u32>),
+        ses: &Ses,
+        may_access: impl FnOnce(Extent) -> bool,
+    ) -> Outcome {
+        let operation = match ses.opcode {
+            Opcode::Request(operation) => operation,
+            _ if context.is_none() => return Err(NackCode::Unsupported),
+            // The operation has failed meanwhile.
+            Opcode::Response | Opcode::Remainder | Opcode::NoOp => return Ok(None),
+            Opcode::Ready => {
+                self.on_target_ready(config, key.peer, ses.token);
+                return Ok(None);
+            }
+        };
         let allowed =
             config.profile.check(operation, ses.tag.is_some(), mode, ses.remote.length, config.path.mtu);
         allowed.map_err(|_| NackCode::Unsupported)?;
@@ -131,8 +143,7 @@ impl Semantics {
             return Ok(None);
         }
         let buffer = (!operation.is_send()).then_some(ses.remote);
-        let mut inbound =
-            Inbound { tag: ses.tag, context, ..Inbound::new(operation, mode, ses.remote.length, buffer) };
+        let mut inbound = Inbound { context, ..Inbound::new(operation, mode, ses.remote.length, buffer) };
         if operation.is_send() {
             let matching = self.receives.iter().position(|receive| receive.matches(key.peer, ses.tag));
             match matching.and_then(|index| self.receives.remove(index)) {
@@ -140,7 +151,7 @@ impl Semantics {
                 None if mode == Mode::Uud => return Ok(None),
                 None => {
                     inbound.deferred = operation == Operation::DeferrableSend;
-                    self.unexpected.push_back(key);
+                    self.unexpected.push_back((key, ses.tag));
                 }
             }
         }
@@ -149,7 +160,7 @@ impl Semantics {
     }
 
     /// Adds a packet to its message, if that is known.
-    #[inline]
+    #[inline(always)]
     fn fill(&mut self, config: &Config, key: Key, ses: &Ses) -> Option<Outcome> {
         let inbound = self.inbound.get_mut(&key)?;
         let bytes = u64::from(ses.payload);
@@ -189,10 +200,10 @@ impl Semantics {
     }
 
     pub fn post_receive(&mut self, receive: Receive) {
-        let matching =
-            self.unexpected.iter().position(|key| receive.matches(key.peer, self.inbound[key].tag));
+        let matching = self.unexpected.iter().position(|(key, tag)| receive.matches(key.peer, *tag));
         let key = matching.and_then(|index| self.unexpected.remove(index));
-        let Some((key, mut inbound)) = key.and_then(|key| self.inbound.remove_entry(&key)) else {
+        let Some((key, mut inbound)) = key.and_then(|(key, _)| Some((key, self.inbound.remove(&key)?)))
+        else {
             return self.receives.push_back(receive);
         };
         self.overflow_used -= inbound.length - inbound.missing;
@@ -225,13 +236,13 @@ impl Semantics {
 
     /// The initiator has given up `context`: its unfinished messages will stay so.
     pub fn on_context_aborted(&mut self, context: u32) {
-        self.inbound.retain(|_, inbound| {
+        self.inbound.retain(|inbound| {
             let lost = inbound.context == Some(context) && inbound.missing > 0;
             if lost && inbound.buffer.is_none() {
                 self.overflow_used -= inbound.length - inbound.missing;
             }
             !lost
         });
-        self.unexpected.retain(|key| self.inbound.contains_key(key));
+        self.unexpected.retain(|(key, _)| self.inbound.get_mut(key).is_some());
     }
 }
