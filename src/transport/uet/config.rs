@@ -22,7 +22,7 @@ pub(crate) struct Config {
     pub ack_every: u32,
     /// The first wait for an answer. It doubles, up to 64 times, when the same packet is lost again.
     pub timeout: Span,
-    /// How often one packet may be lost before its context fails.
+    /// How many timeouts in a row, with nothing acknowledged between, a context survives. Below 255.
     pub retries: u8,
     /// Whether to infer losses from reordering and from probes, without waiting for the timeout.
     pub fast_loss_detection: bool,

@@ -45,7 +45,7 @@ impl Sender {
         self.outstanding.advance();
         self.learn(config, now, entropy, feedback);
         if config.fast_loss_detection {
-            self.detect_losses(config, semantics, now, ack, answered);
+            self.detect_losses(config, now, ack, answered);
         }
     }
 
@@ -93,7 +93,7 @@ impl Sender {
     #[inline(always)]
     fn retire(&mut self, semantics: &mut Semantics, psn: u64) -> Option<u16> {
         let bytes = self.outstanding.acknowledge(psn)?;
-        self.nacks_since_progress = 0;
+        (self.nacks_since_progress, self.timeouts_since_progress) = (0, 0);
         self.stalled = false;
         self.queue.acknowledge(psn, |message| semantics.on_acknowledged(message));
         Some(bytes)

@@ -21,8 +21,7 @@ pub(super) struct Sent {
     pub entropy: u16,
     pub fate: Fate,
     pub transmissions: u8,
-    /// How often it vanished without a NACK.
-    pub losses: u8,
+    pub timeouts: u8,
     /// NACKs still to come for transmissions that ROD has written off.
     pub stale_nacks: u8,
 }
@@ -80,11 +79,11 @@ impl Outstanding {
     #[inline]
     pub fn send_new(&mut self, at: Time, bytes: u16, entropy: u16) {
         let fate = Fate::InFlight;
-        self.ring.push_back(Sent { at, bytes, entropy, fate, transmissions: 1, losses: 0, stale_nacks: 0 });
+        self.ring.push_back(Sent { at, bytes, entropy, fate, transmissions: 1, timeouts: 0, stale_nacks: 0 });
         self.in_flight += i64::from(bytes);
     }
 
-    /// Sends the packet that [`Self::next_lost`] named, and says how often it has vanished.
+    /// Sends the packet that [`Self::next_lost`] named, and says how often it has timed out.
     pub fn send_again(&mut self, at: Time, bytes: u16, entropy: u16) -> u8 {
         let sent = &mut self.ring[(self.first_lost - self.oldest) as usize];
         let old = *sent;
@@ -92,7 +91,7 @@ impl Outstanding {
         *sent = Sent { at, bytes, entropy, fate: Fate::InFlight, transmissions, ..old };
         self.in_flight += i64::from(bytes);
         self.forget_loss(old.bytes);
-        old.losses
+        old.timeouts
     }
 
     fn forget_loss(&mut self, bytes: u16) {

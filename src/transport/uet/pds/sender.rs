@@ -55,6 +55,8 @@ pub(in crate::transport::uet) struct Sender {
     /// The base and bitmap of the latest SACK.
     pub(super) last_sack: (u64, u64),
     pub(super) nacks_since_progress: u32,
+    /// Of the oldest packet, since any packet was last acknowledged.
+    pub(super) timeouts_since_progress: u8,
     /// The target has no room: a packet sent again at once would only be refused again.
     pub(super) stalled: bool,
     pub(super) window: Option<Nscc>,
@@ -80,6 +82,7 @@ impl Sender {
             received_bytes: 0,
             last_sack: (first, 0),
             nacks_since_progress: 0,
+            timeouts_since_progress: 0,
             stalled: false,
             window: config.window.as_ref().filter(|_| route.mode != Mode::Uud).map(Nscc::new),
             credit: (config.credit && route.mode.has_context()).then(|| Credit::new(&config.path)),
@@ -145,13 +148,13 @@ impl Sender {
         // A deferred packet goes again without its payload.
         let bytes = ses.payload + config.path.overhead as u16;
         let entropy = self.entropy.next(random);
-        let losses = if lost.is_some() {
+        let timeouts = if lost.is_some() {
             self.outstanding.send_again(now, bytes, entropy)
         } else {
             self.outstanding.send_new(now, bytes, entropy);
             0
         };
-        self.timers.on_sent(config, now, losses);
+        self.timers.on_sent(config, now, timeouts);
         let mut request = self.request(psn);
         if let Some(credit) = &mut self.credit {
             credit.spend(bytes.into());

@@ -1,5 +1,6 @@
 //! What the initiator does when no answer comes: timeouts, fast loss detection and closing.
 
+use super::outstanding::Sent;
 use super::sender::{Phase, Sender};
 use crate::random::Random;
 use crate::transport::uet::entropy::Verdict;
@@ -10,6 +11,8 @@ use crate::units::Time;
 
 /// The least reordering, in packets, that is taken for loss.
 const LEAST_REORDERING: u64 = 5;
+/// Probes leave a packet that keeps vanishing to the timeout, which backs off and in the end gives up.
+const MOST_QUICK_TRANSMISSIONS: u8 = 8;
 
 #[derive(Debug)]
 pub(super) struct Timers {
@@ -46,8 +49,8 @@ impl Timers {
     }
 
     #[inline]
-    pub fn on_sent(&mut self, config: &Config, now: Time, losses: u8) {
-        self.loss = self.loss.min(now + config.backoff(losses));
+    pub fn on_sent(&mut self, config: &Config, now: Time, timeouts: u8) {
+        self.loss = self.loss.min(now + config.backoff(timeouts));
     }
 
     pub fn on_credit(&mut self, new: bool) {
@@ -112,32 +115,33 @@ impl Sender {
 
     fn expire(&mut self, config: &Config, semantics: &mut Semantics, now: Time) {
         let (mut earliest, mut expired) = (Time::NEVER, false);
+        let (oldest, was_stalled) = (self.outstanding.range().start, self.stalled);
         for psn in self.outstanding.range() {
-            let Some(&mut sent) = self.outstanding.flying(psn) else { continue };
-            let due = sent.at + config.backoff(sent.losses);
+            let Some(sent) = self.outstanding.flying(psn) else { continue };
+            let due = sent.at + config.backoff(sent.timeouts);
             if due <= now {
                 expired = true;
+                sent.timeouts = sent.timeouts.saturating_add(1);
                 self.entropy.learn(now, sent.entropy, Verdict::TimedOut);
-                self.declare_lost(config, semantics, psn);
+                self.timeouts_since_progress += u8::from(psn == oldest);
+                self.declare_lost(config, psn);
             } else {
                 earliest = earliest.min(due);
             }
         }
         semantics.events.extend(expired.then_some(Event::TimedOut { token: self.token }));
-        if self.is_open() {
+        if self.timeouts_since_progress > config.retries {
+            let failure = if was_stalled { Failure::NoRoomAtTarget } else { Failure::RetriesExhausted };
+            self.abort(semantics, failure, None);
+        } else {
             // A coarse clock bounds the number of scans when a whole window is lost.
             self.timers.loss = earliest.max(now + config.timeout / 32);
         }
     }
 
     /// Packet `psn` has vanished, if it is still in flight.
-    fn declare_lost(&mut self, config: &Config, semantics: &mut Semantics, psn: u64) {
+    fn declare_lost(&mut self, config: &Config, psn: u64) {
         let Some(sent) = self.outstanding.flying(psn) else { return };
-        if sent.losses >= config.retries {
-            let failure = if self.stalled { Failure::NoRoomAtTarget } else { Failure::RetriesExhausted };
-            return self.abort(semantics, failure, None);
-        }
-        sent.losses += 1;
         let bytes = sent.bytes;
         self.shrink_window(config, bytes);
         self.stalled = false;
@@ -151,14 +155,7 @@ impl Sender {
 
     /// Spraying reorders packets by up to a window. A packet overtaken by more than that is lost, and so
     /// is an old one when a probe finds the queues short.
-    pub(super) fn detect_losses(
-        &mut self,
-        config: &Config,
-        semantics: &mut Semantics,
-        now: Time,
-        ack: &Ack,
-        answered: u64,
-    ) {
+    pub(super) fn detect_losses(&mut self, config: &Config, now: Time, ack: &Ack, answered: u64) {
         let path = &config.path;
         let patience = path.round_trip + config.target_delay;
         let window = self.window.as_ref().map_or(f64::MAX, |nscc| 1.5 * nscc.window() as f64);
@@ -168,8 +165,11 @@ impl Sender {
             let probed_at = std::mem::replace(&mut self.timers.probed_at, Time::NEVER);
             if probed_at <= now && now - probed_at < patience {
                 for psn in range {
-                    if self.outstanding.flying(psn).is_some_and(|sent| sent.at + patience <= probed_at) {
-                        self.declare_lost(config, semantics, psn);
+                    let is_overdue = |sent: &mut Sent| {
+                        sent.at + patience <= probed_at && sent.transmissions < MOST_QUICK_TRANSMISSIONS
+                    };
+                    if self.outstanding.flying(psn).is_some_and(is_overdue) {
+                        self.declare_lost(config, psn);
                     }
                 }
             }
@@ -177,14 +177,12 @@ impl Sender {
             let overtaken = answered.saturating_sub(reordering).min(range.end);
             for psn in self.timers.judged.max(range.start)..overtaken {
                 if self.outstanding.flying(psn).is_some_and(|sent| sent.transmissions == 1) {
-                    self.declare_lost(config, semantics, psn);
+                    self.declare_lost(config, psn);
                 }
             }
             self.timers.judged = self.timers.judged.max(overtaken);
         }
-        if self.is_open() {
-            self.timers.probe = now + if self.backlog() == 0 { patience } else { path.round_trip * 3 };
-        }
+        self.timers.probe = now + if self.backlog() == 0 { patience } else { path.round_trip * 3 };
     }
 
     fn probe(&mut self, config: &Config, now: Time) -> Option<Control> {
