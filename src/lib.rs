@@ -29,6 +29,7 @@ mod sim;
 mod subnet;
 mod topology;
 mod transport;
+mod wire;
 mod workload;
 
 #[cfg(feature = "cli")]

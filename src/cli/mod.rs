@@ -2,6 +2,7 @@
 
 mod check;
 mod compare;
+mod decode;
 mod example;
 mod fabric;
 mod import;
@@ -37,6 +38,8 @@ enum Command {
     Import(import::Arguments),
     /// Check or route an InfiniBand fabric from its dump
     Fabric(fabric::Arguments),
+    /// Check a packet capture, and sum up each queue pair
+    Decode(decode::Arguments),
 }
 
 /// How a command that ran to its end went.
@@ -56,6 +59,7 @@ pub fn main() -> ExitCode {
         Command::Example(arguments) => example::execute(&arguments),
         Command::Import(arguments) => import::execute(&arguments),
         Command::Fabric(arguments) => fabric::execute(arguments),
+        Command::Decode(arguments) => decode::execute(&arguments),
     };
     match result {
         Ok(status) => ExitCode::from(status as u8),

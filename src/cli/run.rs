@@ -7,7 +7,7 @@ use super::{Status, print, print_json, progress, warn};
 use crate::analysis::Outcome;
 use crate::error::{Error, Result, printable, shortened};
 use crate::experiment::{self, Estimate, MAX_THREADS};
-use crate::report::{RunFolder, terminal};
+use crate::report::{RunFolder, capture, terminal};
 use crate::scenario::{Scenario, examples};
 use crate::units::{counted, grouped};
 
@@ -17,6 +17,9 @@ pub(super) struct Arguments {
     input: Input,
     #[command(flatten)]
     running: Running,
+    /// Mirror a link, such as h0 or "leaf0 -- spine1", to a file that Wireshark reads
+    #[arg(long, value_name = "LINK")]
+    capture: Vec<String>,
 }
 
 #[derive(clap::Args)]
@@ -87,9 +90,11 @@ pub(super) fn status(outcome: Outcome) -> Status {
     }
 }
 
-pub(super) fn execute(Arguments { input, running }: Arguments) -> Result<Status> {
+pub(super) fn execute(Arguments { input, running, capture }: Arguments) -> Result<Status> {
     let started = Instant::now();
-    let plan = input.load()?.plan()?;
+    let mut scenario = input.load()?;
+    capture.iter().try_for_each(|link| scenario.capture(link))?;
+    let plan = scenario.plan()?;
     plan.warnings.iter().for_each(|warning| warn(warning));
     let (path, estimate) = (running.folder(&plan.name), Estimate::new(&plan));
     let control = progress::listen();
@@ -97,12 +102,14 @@ pub(super) fn execute(Arguments { input, running }: Arguments) -> Result<Status>
     let threads = running.threads(&estimate);
     let run = progress::watch(&control, estimate.bytes, || experiment::run_plan(plan, threads, &control))?;
     folder.write(&run)?;
+    capture::warnings(&run).for_each(|warning| warn(&warning));
     if running.json {
         print_json(&run.summary)?;
     } else {
         print(&format!(
-            "{}\nResults are in {} ({} packet-hops in {:.2} s on {}).\n",
+            "{}{}\nResults are in {} ({} packet-hops in {:.2} s on {}).\n",
             terminal::run(&run),
+            capture::files(&run),
             printable(&path.display().to_string()),
             grouped(run.summary.packets.hops),
             started.elapsed().as_secs_f64(),

@@ -8,6 +8,7 @@ use crate::analysis::Analysis;
 use crate::error::Result;
 use crate::files::OutputFolder;
 use crate::scenario::{Plan, RESOLVED_BANNER};
+use crate::sim::Mirror;
 
 const JSON_START: &str = "{\n  \"format\": ";
 
@@ -31,10 +32,16 @@ impl RunFolder {
         for (name, start, _) in FILES {
             folder.reserve(name, &inputs, |head| head.starts_with(start))?;
         }
+        for capture in &plan.captures {
+            folder.reserve(&capture.file, &inputs, crate::wire::capture::is_ours)?;
+        }
         Ok(Self(folder))
     }
 
     pub fn write(mut self, run: &Analysis) -> Result<()> {
+        for mirror in Mirror::all(&run.plan, &run.record) {
+            self.0.stage(mirror.file(), |out| mirror.write(out))?;
+        }
         for (name, _, write) in FILES {
             self.0.stage(name, |out| write(run, out))?;
         }

@@ -1,5 +1,7 @@
 //! Results as people and programs read them: terminal, JSON and CSV.
 
+#[cfg(feature = "cli")]
+pub(crate) mod capture;
 pub(crate) mod comparison;
 mod folder;
 mod tables;

@@ -1,5 +1,6 @@
 //! The user's file: schema, presets, overrides, validation and import.
 
+mod capture;
 mod document;
 pub(crate) mod examples;
 pub(crate) mod fabric;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use toml::{Table, Value};
 
+use super::capture::{self, Capture};
 use super::document::{Document, lookup, to_table};
 use super::fabric::{Fabric, Kind, SwitchChoice};
 use super::faults::Faults;
@@ -24,8 +25,8 @@ use crate::workload::{Flow, FlowId, Operation, Workload};
 pub(super) const FORMAT: i64 = 1;
 /// The first line of a resolved scenario.
 pub(crate) const RESOLVED_BANNER: &str = "# The scenario as rdmalab ran it, with every default filled in.";
-const KEYS: [&str; 8] =
-    ["format", "seed", "time_limit", "trigger_delay", "topology", "fabric", "traffic", "fault"];
+const KEYS: [&str; 9] =
+    ["format", "seed", "time_limit", "trigger_delay", "topology", "fabric", "traffic", "fault", "capture"];
 const DEFAULT_TRIGGER_DELAY: Span = Span::micros(1);
 /// Far beyond any run that ends within a working week.
 const MAX_PACKETS: u64 = 1 << 40;
@@ -47,6 +48,7 @@ pub(crate) struct Plan {
     pub ports: Ports,
     pub endpoints: Endpoints,
     pub faults: Faults,
+    pub captures: Vec<Capture>,
     /// The routes at the start, then after each change of the links.
     pub routes: Vec<Routes>,
     pub reroutes: Vec<Reroute>,
@@ -82,6 +84,7 @@ impl Plan {
         let layers = Layers::new(document, kind)?;
         let (traffic, workload) = Traffic::read(document, &topology, &selector, layers.kind, seed)?;
         let (mut faults, fault_tables) = Faults::read(document, &topology, &selector)?;
+        let (captures, capture_tables) = capture::read(document, &topology, &selector)?;
         let fabric = layers.resolve(&Setting {
             topology: &topology,
             flows: &workload.flows,
@@ -134,6 +137,7 @@ impl Plan {
             ("fabric", Some(fabric_table.into())),
             ("traffic", Some(traffic.resolved.into())),
             ("fault", (!fault_tables.is_empty()).then(|| fault_tables.into())),
+            ("capture", (!capture_tables.is_empty()).then(|| capture_tables.into())),
         ];
         let resolved =
             entries.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
@@ -156,6 +160,7 @@ impl Plan {
             ports,
             endpoints,
             faults,
+            captures,
             routes,
             warnings,
             inputs,

@@ -4,6 +4,7 @@ mod cache;
 mod deadlock;
 mod engine;
 mod link;
+mod mirror;
 mod nic;
 mod node;
 mod packet;
@@ -17,6 +18,7 @@ mod timers;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 pub(crate) use link::{DropCause, PortCounters, Sample};
+pub(crate) use mirror::Mirror;
 pub(crate) use nic::{Setback, Tally};
 pub(crate) use path::{Ideal, data_path, ideal};
 pub(crate) use record::{Record, Stop};

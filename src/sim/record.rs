@@ -1,7 +1,7 @@
 //! All that a run leaves behind, before any statistics.
 
 use super::engine::Ending;
-use super::link::{PortCounters, Sample, Timeline};
+use super::link::{PortCounters, Sample, Tap, Timeline};
 use super::node::Node;
 use super::{Tally, deadlock};
 use crate::scenario::Plan;
@@ -25,6 +25,7 @@ pub(crate) struct Record {
     pub ports: Vec<Vec<PortCounters>>,
     /// By node.
     pub timelines: Vec<Timeline>,
+    pub taps: Vec<Tap>,
     pub peak_buffer: u64,
     /// When payload last arrived, or a flow last ended.
     pub last_progress: Time,
@@ -38,11 +39,13 @@ impl Record {
         let mut flows: Vec<_> =
             (0..).take(plan.workload.flows.len()).map(|flow| Tally { flow, ..Tally::default() }).collect();
         let (mut last_progress, mut peak_buffer, mut made, mut accounted) = (Time::ZERO, 0, 0, in_flight);
+        let mut taps = Vec::new();
         for node in &mut nodes {
             match node {
                 Node::Switch(switch) => {
                     peak_buffer = peak_buffer.max(switch.peak_bytes);
                     accounted += switch.packets_held();
+                    taps.append(&mut switch.links.taps);
                 }
                 Node::Nic(nic) => {
                     let (tallies, progress) = nic.finish();
@@ -50,6 +53,7 @@ impl Record {
                     last_progress = last_progress.max(progress);
                     made += nic.injected;
                     accounted += nic.absorbed + nic.links.packets_held();
+                    taps.append(&mut nic.links.taps);
                 }
             }
         }
@@ -75,6 +79,7 @@ impl Record {
             flows,
             ports,
             timelines,
+            taps,
             peak_buffer,
             last_progress,
             deadlock,

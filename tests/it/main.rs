@@ -1,5 +1,6 @@
 //! Tests of the command and the library as users meet them.
 
+mod capture;
 mod fabric;
 mod layers;
 mod run;

@@ -102,6 +102,7 @@ impl Links<'_> {
     }
 
     pub(super) fn transmit_with_extras(&mut self, now: Time, id: PortId, packet: &Packet, out: &mut Outbox) {
+        self.tap(now, id, packet);
         self.occupy(now, id, packet.bytes);
         let port = &mut self.ports[usize::from(id)];
         let fate =
@@ -137,12 +138,10 @@ impl Links<'_> {
             *if queues & !before != 0 { &mut counters.pause_frames } else { &mut counters.resume_frames } +=
                 1;
             self.occupy(now, id, PAUSE_BYTES);
-            self.deliver(
-                now,
-                id,
-                &Packet::new(Body::Pause(queues), 0, 0, PAUSE_BYTES, CONTROL_QUEUE, Packet::LINK_FRAME),
-                out,
-            );
+            let frame =
+                Packet::new(Body::Pause(queues), 0, 0, PAUSE_BYTES, CONTROL_QUEUE, Packet::LINK_FRAME);
+            self.tap(now, id, &frame);
+            self.deliver(now, id, &frame, out);
         }
         queues != before
     }
@@ -156,8 +155,10 @@ impl Links<'_> {
         credits.on_update_sent(now, queue, is_lost);
         self.counters[usize::from(id)].credit_frames += 1;
         self.occupy(now, id, CREDIT_BYTES);
+        let frame = Packet::new(body, 0, 0, CREDIT_BYTES, queue, Packet::LINK_FRAME);
+        self.tap(now, id, &frame);
         if !is_lost {
-            self.deliver(now, id, &Packet::new(body, 0, 0, CREDIT_BYTES, queue, Packet::LINK_FRAME), out);
+            self.deliver(now, id, &frame, out);
         }
         true
     }
@@ -169,6 +170,7 @@ impl Links<'_> {
         let fate = link.resend(now, now + port.byte_time.of(packet.bytes.into()), &packet);
         // Whatever followed a replay that failed would be discarded, so the port may as well be busy.
         let busy_until = link.replay_at;
+        self.tap(now, id, &packet);
         self.occupy(now, id, packet.bytes);
         let port = &mut self.ports[usize::from(id)];
         port.free_at = port.free_at.max(busy_until);

@@ -7,9 +7,11 @@ mod impairment;
 mod probe;
 mod queue;
 mod scheduler;
+mod tap;
 
 pub(crate) use counters::{DropCause, PortCounters};
 pub(crate) use probe::{Sample, Timeline};
+pub(crate) use tap::Tap;
 
 use super::cache::prefetch;
 use super::engine::Outbox;
@@ -46,7 +48,7 @@ pub(super) struct Port {
     pub blocked: u16,
     pub is_up: bool,
     owes_frame: bool,
-    /// Whether it has credits, faults, retry or a lifetime to look after.
+    /// Whether it has credits, faults, retry, a lifetime or a tap to look after.
     has_extras: bool,
 
     pub queued_bytes: u64,
@@ -76,11 +78,13 @@ pub(super) struct Links<'p> {
     pub ports_down: u32,
     lifetime: Option<Span>,
     probe: Probe,
+    pub taps: Vec<Tap>,
 }
 
 impl<'p> Links<'p> {
     pub fn new(plan: &'p Plan, node: NodeId) -> Self {
         let lifetime = plan.fabric.buffer.lifetime.0.filter(|_| !plan.topology.node(node).is_host());
+        let taps = Tap::all_at(plan, node);
         let port = |end: End| {
             let setup = &plan.ports[end];
             let (credits, impairment) = (Credits::new(plan, end), Impairment::new(plan, end));
@@ -97,7 +101,10 @@ impl<'p> Links<'p> {
                 blocked: 0,
                 is_up: true,
                 owes_frame: false,
-                has_extras: credits.is_some() || impairment.is_some() || lifetime.is_some(),
+                has_extras: credits.is_some()
+                    || impairment.is_some()
+                    || lifetime.is_some()
+                    || taps.iter().any(|tap| tap.watches(end.port)),
                 queued_bytes: 0,
                 peak_bytes: 0,
                 waiting: 0,
@@ -123,6 +130,7 @@ impl<'p> Links<'p> {
             ports_down: 0,
             lifetime,
             probe: Probe::new(plan),
+            taps,
         }
     }
 

@@ -15,5 +15,7 @@ mod tests;
 pub(crate) use config::Config;
 pub(crate) use endpoint::{Arrival, Endpoint};
 pub(crate) use entropy::Spraying;
-pub(crate) use header::{Control, Extent, Mode, Opcode, Operation, Peer, Request, Ses, Token};
+pub(crate) use header::{
+    Control, Echo, Extent, Mode, NackCode, Opcode, Operation, Peer, Request, Ses, Token,
+};
 pub(crate) use ses::{Event, Failure, Placement, Post, Profile, Receive, Refusal, Route, Tag};

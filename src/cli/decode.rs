@@ -1,0 +1,102 @@
+//! `rdmalab decode`
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::{Status, print, print_json};
+use crate::analysis::capture::CaptureSummary;
+use crate::error::{Error, Result};
+use crate::report::capture;
+use crate::wire::capture::{Reader, Record};
+use crate::wire::{Dissection, Flaw, dissect};
+
+/// The list of frames is printed in pieces of this size, so that it never has to fit in memory.
+const PIECE_BYTES: usize = 1 << 16;
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// A pcap or pcapng file, perhaps gzipped; - for standard input
+    capture: PathBuf,
+    /// List every frame before the summary
+    #[arg(long)]
+    frames: bool,
+    /// Print one JSON document
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) fn execute(arguments: &Arguments) -> Result<Status> {
+    decode(arguments).map_err(|error| error.in_file(&arguments.capture))
+}
+
+fn decode(arguments: &Arguments) -> Result<Status> {
+    let reader = match arguments.capture.to_str() {
+        Some("-") => Reader::new(std::io::stdin().lock()),
+        _ => Reader::new(File::open(&arguments.capture).map_err(|error| {
+            Error::input(format!("cannot read the file: {error}"), "check its name and permissions")
+        })?),
+    }?;
+    let (mut summary, mut listing) =
+        (CaptureSummary::new(), arguments.frames.then(|| Listing::new(arguments.json)));
+    summary.damage = reader.read(|record| {
+        let outcome = dissect(record);
+        summary.add(record, &outcome)?;
+        listing.as_mut().map_or(Ok(()), |listing| listing.add(summary.frames.total, record, &outcome))
+    })?;
+    let text = || capture::summary(&arguments.capture.display().to_string(), &summary);
+    match (listing, arguments.json) {
+        (Some(listing), true) => {
+            let document = serde_json::to_string_pretty(&summary).expect("a summary has only string keys");
+            print(&format!("{}\n  ],{}\n", listing.pending, &document[1..]))
+        }
+        (Some(listing), false) => print(&format!("{}\n{}", listing.pending, text())),
+        (None, true) => print_json(&summary),
+        (None, false) => print(&text()),
+    }?;
+    Ok(if summary.problem_count() > 0 || summary.damage.is_some() { Status::BadNews } else { Status::Good })
+}
+
+struct Listing {
+    is_json: bool,
+    pending: String,
+    start: Option<Duration>,
+}
+
+#[derive(Serialize)]
+struct Entry<'a> {
+    number: u64,
+    time_us: f64,
+    length: usize,
+    #[serde(flatten)]
+    dissection: Option<&'a Dissection>,
+    #[serde(flatten)]
+    flaw: Option<&'a Flaw>,
+}
+
+impl Listing {
+    fn new(is_json: bool) -> Self {
+        Self { is_json, pending: if is_json { "{\n  \"frame_list\": [" } else { "" }.to_owned(), start: None }
+    }
+
+    fn add(
+        &mut self,
+        number: u64,
+        record: &Record<'_>,
+        outcome: &std::result::Result<Dissection, Flaw>,
+    ) -> Result<()> {
+        let start = *self.start.get_or_insert(record.time);
+        let time_us = (record.time.as_nanos() as i128 - start.as_nanos() as i128) as f64 / 1000.0;
+        if self.is_json {
+            let (dissection, flaw) = (outcome.as_ref().ok(), outcome.as_ref().err());
+            let entry = Entry { number, time_us, length: record.length, dissection, flaw };
+            self.pending += if number == 1 { "\n    " } else { ",\n    " };
+            self.pending += &serde_json::to_string(&entry).expect("headers have only string keys");
+        } else {
+            self.pending += &capture::frame(number, time_us, outcome);
+        }
+        if self.pending.len() >= PIECE_BYTES { print(&std::mem::take(&mut self.pending)) } else { Ok(()) }
+    }
+}

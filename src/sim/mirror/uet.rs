@@ -1,0 +1,153 @@
+//! The Ultra Ethernet transport's packets as frames.
+
+use super::Sender;
+use crate::scenario::fabric::CongestionControl;
+use crate::scenario::uet::operation_of;
+use crate::sim::nic::UetHeader;
+use crate::sim::packet::Packet;
+use crate::transport::uet::{Control, Echo, Mode, NackCode, Opcode, Operation, Request};
+use crate::wire::Frame;
+use crate::wire::uet::{PORT, Pds, Ses};
+
+const MARKED: u8 = 0x20;
+/// The same bit, in a control packet.
+const ORDERED: u8 = 0x20;
+const ACK_REQUESTED: u8 = 0x08;
+/// The same bit, in an ACK.
+const ANSWERS_PROBE: u8 = 0x08;
+const SYN: u8 = 0x04;
+/// Under SYN, the bits of the destination field that hold the distance from the first PSN.
+const SYN_OFFSET: u16 = 0xfff;
+
+/// Types of control packet.
+const CLOSE: u8 = 4;
+const PROBE: u8 = 6;
+const CREDIT_REQUEST: u8 = 8;
+
+const SUCCESS: u8 = 1;
+
+fn flag(is_set: bool, mask: u8) -> u8 {
+    if is_set { mask } else { 0 }
+}
+
+fn pds_of(request: &Request, kind: u8, next: u8) -> Pds {
+    let pds = Pds { kind, next, psn: request.psn, credit_target: request.credit_target, ..Pds::default() };
+    let flags = flag(request.retransmitted, Pds::RETRANSMITTED);
+    if !pds.has_context() {
+        return Pds { flags, ..pds };
+    }
+    Pds {
+        flags: flags
+            | flag(request.ack_requested, ACK_REQUESTED)
+            | flag(request.syn, SYN)
+            | flag(kind == Pds::CONTROL && request.mode == Mode::Rod, ORDERED),
+        source: request.source,
+        destination: request.destination & if request.syn { SYN_OFFSET } else { u16::MAX },
+        ..pds
+    }
+}
+
+pub(super) fn request(sender: &Sender<'_>, packet: &Packet, header: &UetHeader) -> Frame {
+    let (flow, request) = (sender.plan.flow(packet.flow), &header.request);
+    let parsed = header.expand(packet.flow, flow.bytes, operation_of(flow.operation).1);
+    let (form, opcode) = opcode(parsed.opcode, parsed.tag.is_some(), request.mode);
+    let is_lone = matches!(parsed.opcode, Opcode::Request(Operation::Read) | Opcode::Ready | Opcode::NoOp);
+    let ses = Ses {
+        form,
+        opcode,
+        return_code: SUCCESS,
+        starts_message: is_lone || parsed.offset == 0,
+        ends_message: is_lone || parsed.offset + u64::from(parsed.payload) >= flow.bytes,
+        message_id: parsed.token as u16,
+        initiator: sender.source(packet),
+        key: parsed.tag.unwrap_or(parsed.remote.region.into()),
+        payload_length: parsed.payload,
+        message_offset: parsed.offset as u32,
+        length: flow.bytes.try_into().unwrap_or(u32::MAX),
+        ..Ses::default()
+    };
+    let control = sender.plan.fabric.congestion_control;
+    let kind = match (request.mode, matches!(control, CongestionControl::Rccc | CongestionControl::NsccRccc))
+    {
+        (Mode::Rud, false) => Pds::RUD,
+        (Mode::Rud, true) => Pds::RUD_WITH_STATE,
+        (Mode::Rod, false) => Pds::ROD,
+        (Mode::Rod, true) => Pds::ROD_WITH_STATE,
+        (Mode::Rudi, _) => Pds::RUDI,
+        (Mode::Uud, _) => Pds::UUD,
+    };
+    let (envelope, pds) = (sender.envelope(packet, PORT), pds_of(request, kind, form));
+    Frame::Uet { envelope, pds, ses: Some(ses), payload: parsed.payload.into() }
+}
+
+/// The form of the SES header, and its opcode.
+fn opcode(opcode: Opcode, is_tagged: bool, mode: Mode) -> (u8, u8) {
+    let (plain, tagged) = match opcode {
+        Opcode::Response => return (Ses::RESPONSE_WITH_DATA, 2),
+        Opcode::NoOp => (Ses::NO_OP, Ses::NO_OP),
+        Opcode::Ready => (Ses::READY, Ses::READY),
+        Opcode::Request(Operation::Write) => (1, 1),
+        Opcode::Request(Operation::Read) => (2, 2),
+        Opcode::Request(Operation::Atomic) => (3, 13),
+        Opcode::Request(Operation::FetchingAtomic | Operation::CompareAndSwap) => (4, 14),
+        Opcode::Request(Operation::Send) if mode == Mode::Uud => (7, 7),
+        Opcode::Request(Operation::Send) | Opcode::Remainder => (5, 9),
+        Opcode::Request(Operation::RendezvousSend) => (6, 10),
+        Opcode::Request(Operation::DeferrableSend) => (8, 11),
+    };
+    (Ses::REQUEST, if is_tagged { tagged } else { plain })
+}
+
+fn answer_flags(marked: bool, echo: Echo) -> u8 {
+    flag(marked, MARKED)
+        | flag(echo == Echo::Retransmission, Pds::RETRANSMITTED)
+        | flag(echo == Echo::Probe, ANSWERS_PROBE)
+}
+
+pub(super) fn control(sender: &Sender<'_>, packet: &Packet, control: &Control) -> Frame {
+    let blank = |kind, destination, psn| Pds { kind, destination, psn, ..Pds::default() };
+    let pds = match *control {
+        // The wire counts from the last PSN that has come, and the transport from the first that has not.
+        Control::Ack(ack) => Pds {
+            flags: answer_flags(ack.marked, ack.echo),
+            psn_offset: ack.answered_offset.wrapping_add(1) as u16,
+            source: ack.source,
+            sack_offset: ack.sack_offset.wrapping_add(1) as u16,
+            sack: u64::from_le_bytes(ack.sack),
+            state: u64::from(ack.received_bytes & 0xff_ffff) << 16 | u64::from(ack.out_of_order),
+            ..blank(Pds::ACK_WITH_STATE, ack.destination, ack.expected.wrapping_sub(1))
+        },
+        Control::Nack(nack) => Pds {
+            flags: flag(nack.marked, MARKED)
+                | flag(sender.plan.fabric.uet.delivery == Mode::Rudi, Pds::FOR_RUDI),
+            nack_code: nack_code(nack.code),
+            ..blank(Pds::NACK, nack.destination, nack.psn)
+        },
+        Control::RudiResponse { destination, psn, marked, echo } => {
+            Pds { flags: answer_flags(marked, echo), ..blank(Pds::RUDI_RESPONSE, destination, psn) }
+        }
+        Control::Probe(request) => pds_of(&request, Pds::CONTROL, PROBE),
+        Control::CreditRequest(request) => {
+            Pds { payload: request.credit_target, ..pds_of(&request, Pds::CONTROL, CREDIT_REQUEST) }
+        }
+        Control::Credit { destination, expected, granted } => {
+            Pds { next: Pds::CREDIT, payload: granted, ..blank(Pds::CONTROL, destination, expected) }
+        }
+        Control::Close { request, .. } => pds_of(&request, Pds::CONTROL, CLOSE),
+        Control::Closed { destination, psn } => blank(Pds::ACK, destination, psn),
+    };
+    Frame::Uet { envelope: sender.envelope(packet, PORT), pds, ses: None, payload: 0 }
+}
+
+/// The last two have no code among those that public sources give.
+fn nack_code(code: NackCode) -> u8 {
+    match code {
+        NackCode::Trimmed { last_hop: false } => 0x01,
+        NackCode::Trimmed { last_hop: true } => 0x02,
+        NackCode::NoResources => 0x04,
+        NackCode::Deferred => 0x07,
+        NackCode::OutOfOrder { .. } => 0x0d,
+        NackCode::UnknownContext => 0x0e,
+        NackCode::Unsupported | NackCode::BadAddress => 0,
+    }
+}

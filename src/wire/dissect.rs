@@ -1,0 +1,249 @@
+//! From a captured record to a frame and a verdict on its checksums. Any bytes at all are safe.
+
+use serde::Serialize;
+
+use super::bits::{Bits, Header};
+use super::capture::{Erf, Medium, Record};
+use super::checksum::{self, ICRC_BYTES, VCRC_BYTES};
+use super::ethernet::{self, Ethernet, Pause};
+use super::frame::{Envelope, Frame};
+use super::infiniband::{FlowControl, GLOBAL, LOCAL, LRH_BYTES, Lrh};
+use super::ip::{self, IPV4_BYTES, IPV6_BYTES, Ip, UDP_BYTES, Udp};
+use super::rdma::{BTH_BYTES, Bth, ROCE_PORT, Transport};
+use super::uet::{self, Pds, Ses};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Check {
+    Good,
+    Bad,
+    /// The checksum is not in the capture.
+    NotChecked,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub(crate) struct Dissection {
+    #[serde(flatten)]
+    pub frame: Frame,
+    /// ERF's number for the port, and so the direction, of an InfiniBand packet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interface: Option<u8>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub icrc: Option<Check>,
+    /// With its bytes in the order of the wire, as Wireshark shows it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub icrc_value: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vcrc: Option<Check>,
+}
+
+/// Why a record gave no frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "kind", content = "cause", rename_all = "kebab-case")]
+pub(crate) enum Flaw {
+    /// Another protocol's.
+    Other,
+    /// The capture kept too little of it to tell what it is.
+    Truncated,
+    Malformed(&'static str),
+}
+
+type Outcome = Result<Dissection, Flaw>;
+
+/// What is left of a frame: the bytes captured, and how many more were on the wire.
+#[derive(Clone, Copy)]
+struct Rest<'a> {
+    bytes: &'a [u8],
+    missing: usize,
+}
+
+impl Rest<'_> {
+    fn wire_length(&self) -> usize {
+        self.bytes.len().saturating_add(self.missing)
+    }
+
+    fn read<H: Header>(&mut self, blank: H, short: &'static str) -> Result<H, Flaw> {
+        let flaw = if self.missing > 0 { Flaw::Truncated } else { Flaw::Malformed(short) };
+        blank.read(&mut self.bytes).ok_or(flaw)
+    }
+
+    /// Takes the length on the wire to be `length`, which drops any padding or trailer.
+    fn resized(self, length: usize) -> Self {
+        let bytes = &self.bytes[..length.min(self.bytes.len())];
+        Self { bytes, missing: length - bytes.len() }
+    }
+
+    /// Compares the `N` bytes before `end` with the sum of all before them.
+    fn check<const N: usize>(&self, end: usize, sum: impl Fn(&[u8]) -> [u8; N]) -> (Check, Option<[u8; N]>) {
+        match self.bytes.get(..end).and_then(<[u8]>::split_last_chunk) {
+            Some((covered, &stored)) => {
+                (if sum(covered) == stored { Check::Good } else { Check::Bad }, Some(stored))
+            }
+            None => (Check::NotChecked, None),
+        }
+    }
+}
+
+pub(crate) fn dissect(record: &Record<'_>) -> Outcome {
+    let mut rest = Rest { bytes: &record.bytes, missing: record.length.saturating_sub(record.bytes.len()) };
+    match record.medium.ok_or(Flaw::Other)? {
+        Medium::Ethernet => ethernet_frame(rest),
+        medium @ (Medium::Cooked | Medium::CookedV2) => {
+            let blank = Cooked { is_v2: medium == Medium::CookedV2, ethernet: Ethernet::default() };
+            let cooked = rest.read(blank, "it ends inside its cooked header")?;
+            ethernet_content(cooked.ethernet, rest)
+        }
+        Medium::Ip => ip_packet(Ethernet::default(), rest),
+        Medium::Infiniband => infiniband_packet(rest),
+        Medium::Erf => erf_record(rest),
+    }
+}
+
+/// What Linux puts in place of the link's header when it captures on all interfaces.
+#[derive(Clone)]
+struct Cooked {
+    is_v2: bool,
+    ethernet: Ethernet,
+}
+
+impl Header for Cooked {
+    fn layout(&mut self, bits: &mut impl Bits) {
+        let leading = bits.exchange(16, 0);
+        bits.reserved(if self.is_v2 { 80 } else { 32 });
+        bits.octets(&mut self.ethernet.source.0);
+        bits.reserved(16);
+        let first_type = if self.is_v2 { leading } else { bits.exchange(16, 0) };
+        self.ethernet.tags(bits, first_type as u16);
+    }
+}
+
+fn plain(frame: Frame) -> Dissection {
+    Dissection { frame, interface: None, icrc: None, icrc_value: None, vcrc: None }
+}
+
+fn erf_record(mut rest: Rest<'_>) -> Outcome {
+    let erf = rest.read(Erf::default(), "it ends inside its ERF header")?;
+    let mut rest = rest.resized(erf.wire_length.into());
+    let dissection = match erf.kind {
+        Erf::ETHERNET => return ethernet_frame(rest),
+        Erf::INFINIBAND => infiniband_packet(rest)?,
+        Erf::INFINIBAND_LINK => {
+            plain(Frame::Credit(rest.read(FlowControl::default(), "it is too short for a credit packet")?))
+        }
+        _ => return Err(Flaw::Other),
+    };
+    Ok(Dissection { interface: Some(erf.interface), ..dissection })
+}
+
+fn ethernet_frame(mut rest: Rest<'_>) -> Outcome {
+    let ethernet = rest.read(Ethernet::default(), "it ends inside its Ethernet header")?;
+    ethernet_content(ethernet, rest)
+}
+
+fn ethernet_content(ethernet: Ethernet, mut rest: Rest<'_>) -> Outcome {
+    match ethernet.ethertype {
+        ethernet::IPV4 | ethernet::IPV6 => ip_packet(ethernet, rest),
+        ethernet::MAC_CONTROL => {
+            let pause = rest.read(Pause::default(), "it is too short for a pause frame")?;
+            let is_pause = matches!(pause.opcode, Pause::PORT_WIDE | Pause::PFC);
+            is_pause.then(|| plain(Frame::Pause { ethernet, pause })).ok_or(Flaw::Other)
+        }
+        _ => Err(Flaw::Other),
+    }
+}
+
+fn ip_packet(ethernet: Ethernet, packet: Rest<'_>) -> Outcome {
+    let mut rest = packet;
+    let ip = rest.read(Ip::default(), "it ends inside its IP header")?;
+    if !matches!(ip.version, 4 | 6) || usize::from(ip.words) < IPV4_BYTES / 4 {
+        return Err(Flaw::Malformed("its IP header has a wrong version or size"));
+    }
+    let (udp, carrier_bytes) = match ip.protocol {
+        _ if ip.fragment != 0 => return Err(Flaw::Other),
+        ip::UDP => (rest.read(Udp::default(), "it ends inside its UDP header")?, UDP_BYTES),
+        uet::IP_PROTOCOL => {
+            let (&[high, low, _, _], bytes) = rest.bytes.split_first_chunk().ok_or(Flaw::Other)?;
+            rest.bytes = bytes;
+            let (source_port, length) = (u16::from_be_bytes([high, low]), ip.payload_bytes().unwrap_or(0));
+            let udp = Udp { source_port, destination_port: uet::PORT, length: length as u16, checksum: 0 };
+            (udp, uet::ENTROPY_BYTES)
+        }
+        _ => return Err(Flaw::Other),
+    };
+    if !matches!(udp.destination_port, ROCE_PORT | uet::PORT) {
+        return Err(Flaw::Other);
+    }
+    let carried = ip.payload_bytes().and_then(|bytes| bytes.checked_sub(carrier_bytes));
+    let (Some(carried), Some(sent)) = (carried, usize::from(udp.length).checked_sub(carrier_bytes)) else {
+        return Err(Flaw::Malformed("its IP or UDP length is shorter than the headers"));
+    };
+    if carried > rest.wire_length() {
+        return Err(Flaw::Malformed("its IP length is longer than the frame"));
+    }
+    let headers = ip.size() + carrier_bytes;
+    let trimmed_to = (sent > carried).then(|| ethernet.size() + headers + carried);
+    let (envelope, rest) = (Envelope { ethernet, ip, udp, trimmed_to }, rest.resized(carried).resized(sent));
+    if udp.destination_port == uet::PORT {
+        // Anyone may use the experimental protocol number, so what does not parse there is not ours to judge.
+        let judged = |flaw| if ip.protocol == ip::UDP { flaw } else { Flaw::Other };
+        return uet_packet(envelope, rest).map_err(judged);
+    }
+    let (transport, payload) = transport_headers(rest)?;
+    let (icrc, stored) = packet
+        .resized(headers + carried)
+        .check(headers + sent, |covered| checksum::roce_icrc(covered, ip.size()));
+    Ok(Dissection {
+        icrc: Some(icrc),
+        icrc_value: stored.map(u32::from_be_bytes),
+        ..plain(Frame::Roce { envelope, transport, payload })
+    })
+}
+
+/// The headers and the size of the payload, given all from the BTH to the ICRC.
+fn transport_headers(rest: Rest<'_>) -> Result<(Transport, usize), Flaw> {
+    const SHORT: &str = "it is too short for the headers and padding that its BTH announces";
+    if rest.wire_length() < BTH_BYTES + ICRC_BYTES {
+        return Err(Flaw::Malformed("it is too short for a BTH and an ICRC"));
+    }
+    let bare = Transport { bth: { rest }.read(Bth::default(), SHORT)?, ..Transport::default() };
+    let overhead = bare.size() + usize::from(bare.bth.pad) + ICRC_BYTES;
+    let payload = rest.wire_length().checked_sub(overhead).ok_or(Flaw::Malformed(SHORT))?;
+    // A packet whose extensions the capture cut off can still be counted.
+    Ok((bare.read(&mut { rest.bytes }).unwrap_or(bare), payload))
+}
+
+fn infiniband_packet(packet: Rest<'_>) -> Outcome {
+    let mut rest = packet;
+    let lrh = rest.read(Lrh::default(), "it ends inside its LRH")?;
+    if lrh.next_header < LOCAL {
+        return Err(Flaw::Other);
+    }
+    let (length, is_global) = (4 * usize::from(lrh.words), lrh.next_header == GLOBAL);
+    let routing = LRH_BYTES + if is_global { IPV6_BYTES } else { 0 };
+    if length > packet.wire_length() || length < routing {
+        return Err(Flaw::Malformed("the length in its LRH does not fit the packet"));
+    }
+    let grh = is_global.then(|| rest.read(Ip::default(), "it ends inside its GRH")).transpose()?;
+    if grh.is_some_and(|grh| grh.version != 6) {
+        return Err(Flaw::Malformed("its GRH has a wrong version"));
+    }
+    let (transport, payload) = transport_headers(rest.resized(length - routing))?;
+    let (icrc, stored) = packet.check(length, |covered| checksum::infiniband_icrc(covered, is_global));
+    Ok(Dissection {
+        icrc: Some(icrc),
+        icrc_value: stored.map(u32::from_be_bytes),
+        vcrc: Some(packet.check(length + VCRC_BYTES, checksum::vcrc).0),
+        ..plain(Frame::Infiniband { lrh, grh, transport, payload })
+    })
+}
+
+fn uet_packet(envelope: Envelope, mut rest: Rest<'_>) -> Outcome {
+    const SHORT: &str = "it is too short for the headers that its PDS announces";
+    let pds = rest.read(Pds::default(), SHORT)?;
+    pds.name().ok_or(Flaw::Other)?;
+    let blank = Ses::after(&pds);
+    let ses = blank.and_then(|blank| blank.read(&mut { rest.bytes }));
+    let overhead = ses.or(blank).map_or(0, |ses| ses.size());
+    let content = rest.wire_length().checked_sub(overhead).ok_or(Flaw::Malformed(SHORT))?;
+    Ok(plain(Frame::Uet { envelope, pds, ses, payload: content.saturating_sub(uet::CRC_BYTES) }))
+}

@@ -1,0 +1,17 @@
+//! Headers to and from bytes, their checksums, and capture files.
+
+mod bits;
+pub(crate) mod capture;
+mod checksum;
+mod dissect;
+pub(crate) mod ethernet;
+mod frame;
+pub(crate) mod infiniband;
+pub(crate) mod ip;
+pub(crate) mod rdma;
+#[cfg(test)]
+mod tests;
+pub(crate) mod uet;
+
+pub(crate) use dissect::{Check, Dissection, Flaw, dissect};
+pub(crate) use frame::{Envelope, Frame};
