@@ -5,12 +5,14 @@ mod findings;
 mod flows;
 mod statistics;
 mod summary;
+mod timelines;
 
 pub(crate) use findings::Finding;
 pub(crate) use flows::{Breakdown, Fate, FlowResult};
 pub(crate) use statistics::Spread;
 pub use summary::Outcome;
 pub(crate) use summary::Summary;
+pub(crate) use timelines::{Point, Series, Timelines};
 
 use crate::scenario::Plan;
 use crate::scenario::fabric::Fabric;
@@ -26,6 +28,7 @@ pub(crate) struct Analysis {
     /// By flow.
     pub flows: Vec<FlowResult>,
     pub summary: Summary,
+    pub timelines: Timelines,
 }
 
 /// The fabric in one line.
@@ -82,8 +85,9 @@ impl Analysis {
     pub fn new(plan: Plan, record: Record) -> Self {
         let flows: Vec<_> = record.flows.iter().map(|tally| FlowResult::new(&plan, &record, tally)).collect();
         let summary = Summary::new(&plan, &record, &flows);
-        let mut analysis = Self { plan, record, flows, summary };
+        let mut analysis = Self { plan, record, flows, summary, timelines: Timelines::default() };
         analysis.summary.findings = findings::find(&analysis);
+        analysis.timelines = Timelines::new(&analysis);
         analysis
     }
 

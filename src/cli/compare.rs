@@ -62,9 +62,9 @@ pub(super) fn execute(Arguments { input, fabrics, running }: &Arguments) -> Resu
         print_json(&comparison::to_json(&runs))?;
     } else {
         print(&format!(
-            "{}\nResults are in {}.\n",
+            "{}\nOpen {}; the data is beside it.\n",
             terminal::comparison(&runs),
-            printable(&path.display().to_string())
+            printable(&path.join("report.html").display().to_string())
         ))?;
     }
     Ok(runs.iter().map(|run| status(run.summary.outcome)).max().unwrap_or(Status::Good))

@@ -1,6 +1,6 @@
 //! `rdmalab fabric`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::{Status, print, print_json, warn};
 use crate::doctor::fabric::{Routes, Subject, check};
@@ -9,6 +9,7 @@ use crate::files::{Text, write_file};
 use crate::formats::infiniband::{
     AggregationNodes, Dump, is_tables_file, read_dump, read_tables, write_tables,
 };
+use crate::report::html;
 use crate::routing::tables::Engine;
 use crate::scenario::Scenario;
 use crate::scenario::fabric::Kind;
@@ -59,6 +60,9 @@ struct CheckArguments {
     /// Show what changes without a switch (spine1), a port's cable (leaf0:5) or a link ("leaf0 -- spine1")
     #[arg(long, value_name = "WHAT")]
     fail: Vec<String>,
+    /// The folder for report.html [default: rdmalab-out/<name of the dump>-check]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
     /// Print one JSON document
     #[arg(long)]
     json: bool,
@@ -147,7 +151,26 @@ fn check_scenario(arguments: &CheckArguments) -> Result<Status> {
 fn judge(arguments: &CheckArguments, subject: Subject<'_>, routes: Routes) -> Result<Status> {
     let check =
         check(subject, routes, &arguments.fail).map_err(|error| error.in_file(&arguments.input.dump))?;
-    if arguments.json { print_json(&check.to_json()) } else { print(&check.to_text()) }?;
+    let dump = arguments.input.dump.as_path();
+    let name = dump
+        .file_prefix()
+        .map(|name| name.to_string_lossy())
+        .filter(|name| name != "-")
+        .unwrap_or("fabric".into());
+    let folder =
+        arguments.out.clone().unwrap_or_else(|| Path::new("rdmalab-out").join(format!("{name}-check")));
+    let report = folder.join("report.html");
+    let inputs: Vec<_> = std::iter::once(dump).chain(arguments.routes.as_deref()).collect();
+    let mut text = check.to_text();
+    match html::fabric_check(&check, &name, &report, &inputs) {
+        Ok(()) => text += &format!("\nThe report is {}.\n", printable(&report.display().to_string())),
+        // The verdict matters more than a report that nobody asked for.
+        Err(error) if arguments.out.is_none() => {
+            warn(&format!("no report: {}", error.to_string().replace("\n ", ";")))
+        }
+        Err(error) => return Err(error),
+    }
+    if arguments.json { print_json(&check.to_json()) } else { print(&text) }?;
     Ok(status(check.has_problems()))
 }
 

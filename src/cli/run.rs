@@ -107,10 +107,10 @@ pub(super) fn execute(Arguments { input, running, capture }: Arguments) -> Resul
         print_json(&run.summary)?;
     } else {
         print(&format!(
-            "{}{}\nResults are in {} ({} packet-hops in {:.2} s on {}).\n",
+            "{}{}\nOpen {}; the data is beside it ({} packet-hops, {:.2} s, {}).\n",
             terminal::run(&run),
             capture::files(&run),
-            printable(&path.display().to_string()),
+            printable(&path.join("report.html").display().to_string()),
             grouped(run.summary.packets.hops),
             started.elapsed().as_secs_f64(),
             counted(threads, "thread"),

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use super::{comparison, tables};
+use super::{comparison, html, tables};
 use crate::analysis::Analysis;
 use crate::error::Result;
 use crate::files::OutputFolder;
@@ -15,10 +15,12 @@ const JSON_START: &str = "{\n  \"format\": ";
 type Writer = fn(&Analysis, &mut dyn Write) -> io::Result<()>;
 
 /// Each file's name, how an earlier one of ours starts, and its writer. The summary comes last.
-const FILES: [(&str, &str, Writer); 4] = [
+const FILES: [(&str, &str, Writer); 6] = [
     ("resolved.toml", RESOLVED_BANNER, |run, out| out.write_all(run.plan.resolved().as_bytes())),
     ("flows.csv", "flow,from,to,bytes,", tables::flows),
     ("ports.csv", "node,port,peer,", tables::ports),
+    ("timeline.csv", "kind,name,from_us,", tables::timeline),
+    ("report.html", html::START, html::run),
     ("summary.json", JSON_START, |run, out| write_json(&run.summary, out)),
 ];
 
@@ -58,12 +60,14 @@ pub(crate) struct ComparisonFolder {
 impl ComparisonFolder {
     pub fn claim(path: &Path, plans: &[Plan]) -> Result<Self> {
         let top = OutputFolder::claim(path)?;
+        top.reserve("report.html", &[], |head| head.starts_with(html::START))?;
         top.reserve("compare.json", &[], |head| head.starts_with(JSON_START))?;
         let runs = plans.iter().map(|plan| RunFolder::claim(&path.join(plan.fabric.kind.to_string()), plan));
         Ok(Self { top, runs: runs.collect::<Result<_>>()? })
     }
 
     pub fn write(mut self, runs: &[Analysis]) -> Result<()> {
+        self.top.stage("report.html", |out| html::comparison(runs, out))?;
         self.top.stage("compare.json", |out| write_json(&comparison::to_json(runs), out))?;
         self.runs.into_iter().zip(runs).try_for_each(|(folder, run)| folder.write(run))?;
         self.top.commit()

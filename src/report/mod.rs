@@ -4,6 +4,7 @@
 pub(crate) mod capture;
 pub(crate) mod comparison;
 mod folder;
+pub(crate) mod html;
 mod tables;
 #[cfg(feature = "cli")]
 pub(crate) mod terminal;

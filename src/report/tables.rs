@@ -1,9 +1,9 @@
-//! `flows.csv` and `ports.csv`.
+//! `flows.csv`, `ports.csv` and `timeline.csv`.
 
 use std::fmt::{self, Display, Write as _};
 use std::io::{self, Write};
 
-use crate::analysis::{Analysis, Breakdown};
+use crate::analysis::{Analysis, Breakdown, Timelines};
 use crate::error::printable;
 use crate::sim::DropCause;
 use crate::units::Span;
@@ -155,6 +155,31 @@ pub(super) fn ports(run: &Analysis, out: &mut dyn Write) -> io::Result<()> {
         rows.fields(&[&headroom, &counters.dropped()])?;
         counters.drops.iter().try_for_each(|count| rows.fields(&[count]))?;
         rows.end_row()?;
+    }
+    rows.finish()
+}
+
+pub(super) fn timeline(run: &Analysis, out: &mut dyn Write) -> io::Result<()> {
+    let mut rows =
+        Rows::new(out, "kind,name,from_us,until_us,gbps,peak_queue_bytes,paused_percent".split(','))?;
+    let Timelines { total, ports, flows } = &run.timelines;
+    for (kind, all) in [("total", std::slice::from_ref(total)), ("port", ports), ("flow", flows)] {
+        for (name, points) in all.iter().map(|series| (inert(&series.name), &series.points)) {
+            for point in points {
+                let [from, until] = [point.from, point.until].map(|time| Micros(Some(Span(time.0))));
+                let queue = point.peak_queue.map(|bytes| (bytes as u64).to_string()).unwrap_or_default();
+                rows.fields(&[
+                    &kind,
+                    &name,
+                    &from,
+                    &until,
+                    &Decimal(Some(point.gbps)),
+                    &queue,
+                    &Decimal(point.paused_percent),
+                ])?;
+                rows.end_row()?;
+            }
+        }
     }
     rows.finish()
 }

@@ -46,7 +46,7 @@ pub(crate) fn run(run: &Analysis) -> String {
             text += &wrap(&advice(finding), "    ");
         }
         if summary.findings.len() > MAX_FINDINGS {
-            text += &format!("    {} more are in summary.json.\n", summary.findings.len() - MAX_FINDINGS);
+            text += &format!("    {} more are in the report.\n", summary.findings.len() - MAX_FINDINGS);
         }
     }
     text

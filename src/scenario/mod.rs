@@ -21,7 +21,7 @@ mod values;
 use std::path::Path;
 
 pub(crate) use faults::{Change, Loss, LossRule};
-pub(crate) use lanes::{CONTROL_QUEUE, Lanes};
+pub(crate) use lanes::CONTROL_QUEUE;
 pub(crate) use plan::{Plan, RESOLVED_BANNER};
 pub(crate) use ports::{Marking, PortSetup};
 pub(crate) use routes::{Routes, hash_salt, path_hash};

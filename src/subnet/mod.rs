@@ -11,4 +11,4 @@ mod umad;
 mod wire;
 
 pub(crate) use ibsim::manage_ibsim;
-pub(crate) use memory::{SmpTiming, Sweep, sweep};
+pub(crate) use memory::{SmpTiming, sweep};

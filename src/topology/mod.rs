@@ -4,5 +4,5 @@ pub(crate) mod generate;
 mod graph;
 mod select;
 
-pub(crate) use graph::{Cable, End, Link, LinkId, Node, NodeId, NodeKind, Port, PortId, Topology};
+pub(crate) use graph::{Cable, End, LinkId, NodeId, NodeKind, PortId, Topology};
 pub(crate) use select::Selector;

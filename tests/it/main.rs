@@ -3,6 +3,7 @@
 mod capture;
 mod fabric;
 mod layers;
+mod report;
 mod run;
 mod support;
 mod ultra_ethernet;

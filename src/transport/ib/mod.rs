@@ -10,5 +10,5 @@ mod tests;
 mod work;
 
 pub(crate) use packet::{Framing, Opcode, Packet, Position, Syndrome};
-pub(crate) use queue_pair::{Config, QueuePair, Service, Transmit};
+pub(crate) use queue_pair::{Config, QueuePair, Service};
 pub(crate) use work::{Atomic, Completion, Failure, Memory, Operation, Place, WorkRequest};
