@@ -111,12 +111,18 @@ fn notable_ports(run: &Analysis) -> Vec<End> {
     interleave(&lists, MAX_PORTS)
 }
 
-/// The slowest and the fastest of the flows that were long enough to be followed.
+/// Of the flows long enough to be followed: those in findings, the slowest and the fastest.
 fn notable_flows(run: &Analysis) -> Vec<&Tally> {
-    let long = || (0..run.flows.len()).filter(|&flow| !run.record.flows[flow].milestones.is_empty());
+    let is_long = |flow: &usize| !run.record.flows[*flow].milestones.is_empty();
+    let long = || (0..run.flows.len()).filter(is_long);
     let slowdown =
         |flow: usize| run.flows[flow].slowdown().map_or(u64::MAX - 1, |ratio| (ratio * 1e6) as u64);
-    let lists = [top(long(), MAX_FLOWS, slowdown), top(long(), MAX_FLOWS, |flow| u64::MAX - slowdown(flow))];
+    let named = run.summary.findings.iter().flat_map(|finding| &finding.flows).map(|&flow| flow as usize);
+    let lists = [
+        named.filter(is_long).collect(),
+        top(long(), MAX_FLOWS, slowdown),
+        top(long(), MAX_FLOWS, |flow| u64::MAX - slowdown(flow)),
+    ];
     interleave(&lists, MAX_FLOWS).into_iter().map(|flow| &run.record.flows[flow]).collect()
 }
 

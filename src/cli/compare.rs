@@ -5,7 +5,7 @@ use super::{Status, print, print_json, progress, warn};
 use crate::analysis::Outcome;
 use crate::error::{Error, Result, printable};
 use crate::experiment::{self, Estimate};
-use crate::report::{ComparisonFolder, comparison, terminal};
+use crate::report::{ComparisonFolder, capture, comparison, terminal};
 use crate::scenario::fabric::Kind;
 
 #[derive(clap::Args)]
@@ -58,6 +58,7 @@ pub(super) fn execute(Arguments { input, fabrics, running }: &Arguments) -> Resu
         }
     }
     folder.write(&runs)?;
+    runs.iter().flat_map(capture::warnings).for_each(|warning| warn(&warning));
     if running.json {
         print_json(&comparison::to_json(&runs))?;
     } else {

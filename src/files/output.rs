@@ -48,10 +48,6 @@ impl OutputFolder {
         Ok(Self { path: path.to_owned(), staged: Vec::new() })
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
     /// Proves that a file to come will replace no input, and nothing but what `is_ours` knows by its start.
     pub fn reserve(&self, name: &str, inputs: &[&Path], is_ours: impl Fn(&str) -> bool) -> Result<()> {
         check_replaceable(&self.path.join(name), inputs, is_ours)

@@ -176,7 +176,7 @@ fn roce() -> Fabric {
             min_rate: Rate::mbps(100),
             clamp_target: false,
         },
-        fecn: fecn::Settings { increase: 1, limit: 255, timer: Span::micros(10), step: 0.25 },
+        fecn: fecn::Settings { increase: 1, limit: 127, timer: Span::micros(5), step: 0.25 },
         uet: uet::Settings::default(),
         subnet_manager: SubnetManager {
             host: Auto(None),

@@ -14,6 +14,8 @@ const MAX_FOLLOWED: usize = 20_000;
 const NOTABLE_SHARE: f64 = 0.03;
 /// A path whose busiest link is less used than this had room to spare.
 const SPARE_BELOW: f64 = 0.7;
+/// A port that queues and is more used than this is slow of itself, whatever lies beyond it.
+const SATURATED: f64 = 0.85;
 
 /// Some of one flow's lost time.
 #[derive(Clone, Copy, Debug)]
@@ -109,33 +111,26 @@ impl Blame {
         let longest_wait =
             |end: &End| run.record.port(*end).waiting.0.checked_div(run.record.port(*end).packets);
         let worst = path.iter().copied().max_by_key(longest_wait).unwrap_or(first);
-        let held = path
-            .iter()
-            .copied()
-            .rfind(|&end| is_held_back(run, end))
-            .filter(|_| parts.paused > loss.time / 10);
-        let Some(held) = held else { return self.share(worst, part(in_network + parts.paused)) };
+        let lost = part(in_network + parts.paused);
+        let is_saturated =
+            |end| has_queued(run, end) && use_between(run, end, loss.from, loss.until) > SATURATED;
+        let was_blocked = parts.paused > loss.time / 10 || is_held_back(run, worst);
+        let held = path.iter().copied().rfind(|&end| was_blocked && is_held_back(run, end));
+        let Some(held) = held.filter(|_| !is_saturated(worst)) else { return self.share(worst, lost) };
         let chain = chain_from(run, held);
-        let (root, lost) = (chain[chain.len() - 1], part(in_network + parts.paused));
-        let root_of = |end| chain_from(run, end).pop().unwrap_or(end);
-        if is_held_back(run, root) || !has_queued(run, root) {
-            // No queue stands behind it: the link's own credits are too few for its length.
-            if run.plan.ports[held].credit_buffer.is_some() {
-                let starved = chain.iter().copied().rfind(|&end| is_held_back(run, end)).unwrap_or(held);
-                let used = use_between(run, starved, loss.from, loss.until);
-                return self.limited.entry(Limit::Credits).or_default().push((lost, starved, used));
-            }
-            self.share(worst, lost);
-        } else if crosses(run, &path, root) {
+        let root = chain[chain.len() - 1];
+        let is_rooted = has_queued(run, root) && !is_held_back(run, root);
+        let starved = chain.iter().copied().rfind(|&end| is_held_back(run, end)).unwrap_or(held);
+        if is_rooted && crosses(run, &path, root) {
             self.share(root, lost);
-        } else if root_of(worst) != root
-            && has_queued(run, worst)
-            && !is_held_back(run, worst)
-            && parts.paused < in_network
-        {
-            self.share(worst, lost);
-        } else {
+        } else if is_rooted {
             self.victims.entry(root).or_default().push((lost, chain));
+        } else if lacks_credits(run, starved) {
+            // No queue stands behind it: the link's own credits are too few for its length.
+            let used = use_between(run, starved, loss.from, loss.until);
+            self.limited.entry(Limit::Credits).or_default().push((lost, starved, used));
+        } else {
+            self.share(worst, lost);
         }
     }
 
@@ -174,6 +169,11 @@ pub(super) fn use_between(run: &Analysis, end: End, from: Time, until: Time) -> 
 fn is_held_back(run: &Analysis, end: End) -> bool {
     let counters = run.record.port(end);
     counters.blocked > run.plan.topology.cable(end).rate.time_for(counters.bytes) / 20
+}
+
+fn lacks_credits(run: &Analysis, end: End) -> bool {
+    let receiver = &run.plan.ports[run.plan.topology.port(end).peer];
+    receiver.credit_buffer.is_some_and(|bytes| bytes < 2 * receiver.needed_headroom)
 }
 
 fn has_queued(run: &Analysis, end: End) -> bool {

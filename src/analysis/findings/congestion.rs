@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
-use super::blame::{Blame, Loss, cost};
+use super::blame::{Blame, Loss, cost, use_between};
 use super::{Finding, fairness, remedies, some_of, underuse};
 use crate::analysis::Analysis;
 use crate::scenario::fabric::SwitchChoice;
@@ -207,6 +207,7 @@ fn collision(run: &Analysis, spots: &[&Hotspot<'_>]) -> Finding {
 fn bottleneck(run: &Analysis, spots: &[&Hotspot<'_>]) -> Finding {
     let (spot, topology) = (spots[0], &run.plan.topology);
     let rate = topology.cable(spot.port).rate;
+    let worst = spot.losses.iter().max_by_key(|loss| loss.time).unwrap_or(&spot.losses[0]);
     let degraded = run.plan.faults.slowest_rate(spot.port);
     let queue = if topology.node(spot.port.node).is_host() {
         String::new()
@@ -214,11 +215,11 @@ fn bottleneck(run: &Analysis, spots: &[&Hotspot<'_>]) -> Finding {
         format!(", and queued up to {}", spot.queue(run))
     };
     let message = format!(
-        "The bottleneck is {}: at {} it slowed {}, was {:.0}% used over the run{queue}.",
+        "The bottleneck is {}: at {} it slowed {}, was {:.0}% used meanwhile{queue}.",
         topology.direction_name(spot.port),
         degraded.map_or(rate.to_string(), |slow| format!("{slow}, degraded from {rate},")),
         counted(spot.losses.len(), "flow"),
-        100.0 * run.utilisation(spot.port),
+        100.0 * use_between(run, spot.port, worst.from, worst.until),
     );
     let setting = run
         .plan
@@ -253,7 +254,7 @@ fn victims(run: &Analysis, blame: &Blame, hotspots: &[Hotspot<'_>]) -> Option<Fi
     let means = if run.plan.ports[chain[0]].credit_buffer.is_some() { "a lack of credits" } else { "pauses" };
     let links: Vec<_> = chain.iter().map(|&end| topology.direction_name(end)).collect();
     let message = format!(
-        "Head-of-line blocking held up {} that never cross the congested link. {} -> {} lost {}: {} spread from the root {} back through {}.",
+        "Head-of-line blocking held up {} not bound for the congested link. {} -> {} lost {}: {} spread from the root {} back through {}.",
         counted(all().count(), "flow"),
         name(flow.source),
         name(flow.destination),
@@ -274,7 +275,7 @@ fn victims(run: &Analysis, blame: &Blame, hotspots: &[Hotspot<'_>]) -> Option<Fi
         culprits.map_or((std::slice::from_ref(loss), 2), |spot| (spot.losses, spot.senders));
     let (advice, settings) = remedies::calm_senders(run, root, losses, senders);
     let finding = Finding::new("victim", message, evidence).costing(cost(all())).advise(advice, settings);
-    Some(Finding { ports: chain.iter().rev().copied().collect(), ..finding })
+    Some(Finding { ports: chain.iter().rev().copied().collect(), flows: vec![loss.flow], ..finding })
 }
 
 fn no_congestion(run: &Analysis, blame: &Blame) -> Option<Finding> {

@@ -63,6 +63,7 @@ pub(super) fn find(run: &Analysis, blame: &Blame, port: End, losses: &[Loss]) ->
     let cost = shortfalls.iter().map(|loss| loss.time).sum::<Span>().as_micros();
     Some(Finding {
         ports: vec![port],
+        flows: vec![slowest.1.flow, fastest.1.flow],
         ..Finding::new("unfairness", message, evidence).costing(cost).advise(advice, settings)
     })
 }

@@ -13,6 +13,7 @@ use serde_json::Value;
 
 use super::Analysis;
 use crate::topology::End;
+use crate::workload::FlowId;
 
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Finding {
@@ -24,9 +25,11 @@ pub(crate) struct Finding {
     pub advice: String,
     /// Arguments for `--set` that carry the advice out.
     pub settings: Vec<String>,
-    /// The ports that it is about, the most telling first.
+    /// The ports and flows that it is about, the most telling first.
     #[serde(skip)]
     pub ports: Vec<End>,
+    #[serde(skip)]
+    pub flows: Vec<FlowId>,
     /// Whether it stands before all findings that merely cost time.
     #[serde(skip)]
     is_urgent: bool,
@@ -42,6 +45,7 @@ impl Finding {
             advice: String::new(),
             settings: Vec::new(),
             ports: Vec::new(),
+            flows: Vec::new(),
             is_urgent: false,
         }
     }

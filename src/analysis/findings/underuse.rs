@@ -39,6 +39,6 @@ pub(super) fn find<'a>(run: &'a Analysis, blame: &'a Blame) -> impl Iterator<Ite
             counted(flows.len(), "flow"),
         );
         let evidence = json!({ "cause": cause, "port": topology.port_name(link), "utilisation": used, "flows": flows.len() });
-        Some(Finding { ports: vec![link], ..Finding::new("under-used", message, evidence).costing(cost(losses())).advise(advice, settings) })
+        Some(Finding { ports: vec![link], flows: vec![loss.flow], ..Finding::new("under-used", message, evidence).costing(cost(losses())).advise(advice, settings) })
     })
 }

@@ -1,6 +1,6 @@
 // Line charts, with a read-out under the pointer and zooming along time.
 
-const PLOT = { width: 540, height: 250, left: 62, right: 522, top: 10, bottom: 206 };
+const PLOT = { width: 540, height: 250, left: 72, right: 522, top: 10, bottom: 206 };
 /** @type {Map<string, Array<(range: number[]|null) => void>>} */
 const zoomGroups = new Map();
 

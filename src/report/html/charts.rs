@@ -74,10 +74,10 @@ pub(super) fn completion(runs: &[Analysis]) -> Markup {
         figure("chart", title, "", &chart)
     };
     html! { div.grid {
-        (sizes("Completion time by flow size", FCT))
-        (sizes("Slowdown by flow size", SLOWDOWN))
         (shares("Distribution of completion times", FCT))
         (shares("Distribution of slowdowns", SLOWDOWN))
+        (sizes("Completion time by flow size", FCT))
+        (sizes("Slowdown by flow size", SLOWDOWN))
     } }
 }
 
@@ -114,7 +114,7 @@ pub(super) fn timelines(run: &Analysis) -> Markup {
             @if was_paused {
                 (timeline(group, ("Their pauses", "Paused or out of credits (% of time)"), ports, |point| point.paused_percent))
             }
-            (timeline(group, ("Rates of the slowest and fastest flows", "New payload sent (Gb/s)"), flows, |point| Some(point.gbps)))
+            (timeline(group, ("Rates of the flows that matter", "New payload sent (Gb/s)"), flows, |point| Some(point.gbps)))
             (timeline(group, TOTAL, std::slice::from_ref(total), |point| Some(point.gbps)))
         }
     }

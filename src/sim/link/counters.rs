@@ -57,7 +57,7 @@ pub(crate) struct PortCounters {
     blocked_since: Option<Time>,
     /// The most by which one pause's arrivals exceeded the headroom.
     pub headroom_shortfall: u64,
-    /// The output for which most packets were bound that filled this input, and its lead in that vote.
+    /// The output whose queue filled this input, and its lead in a vote weighted by queue length.
     pub feeds: (PortId, u64),
 }
 
@@ -66,10 +66,12 @@ impl PortCounters {
         self.drops.iter().sum()
     }
 
-    pub(in crate::sim) fn vote(&mut self, output: PortId) {
+    pub(in crate::sim) fn vote(&mut self, output: PortId, queued: u64) {
+        let weight = queued + 1;
         self.feeds = match self.feeds {
-            (leader, lead) if leader == output || lead == 0 => (output, lead + 1),
-            (leader, lead) => (leader, lead - 1),
+            (leader, lead) if leader == output => (leader, lead.saturating_add(weight)),
+            (leader, lead) if lead > weight => (leader, lead - weight),
+            (_, lead) => (output, weight - lead + 1),
         };
     }
 

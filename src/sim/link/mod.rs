@@ -66,7 +66,6 @@ pub(super) struct Port {
 
 pub(super) struct Links<'p> {
     plan: &'p Plan,
-    node: NodeId,
     pub ports: Vec<Port>,
     queues: Vec<Queue>,
     queues_per_port: usize,
@@ -119,7 +118,6 @@ impl<'p> Links<'p> {
         let (count, queues_per_port) = (ports.len(), plan.lanes.queue_count());
         Self {
             plan,
-            node,
             ports,
             queues: vec![Queue::default(); count * queues_per_port],
             queues_per_port,

@@ -194,7 +194,7 @@ impl<'p> Switch<'p> {
                     .as_ref()
                     .is_some_and(|credits| credits.is_filling(packet.queue))
                 {
-                    self.links.counters[usize::from(packet.port)].vote(output);
+                    self.links.counters[usize::from(packet.port)].vote(output, queued);
                 }
                 return true;
             }
@@ -219,8 +219,9 @@ impl<'p> Switch<'p> {
                 Admission::Headroom { starts_pause } => (starts_pause, None),
                 Admission::Overflow { starts_pause, needed } => (starts_pause, Some(needed)),
             };
+        let queued = self.links.queue(output, packet.queue).bytes;
         let counters = &mut self.links.counters[usize::from(packet.port)];
-        counters.vote(output);
+        counters.vote(output, queued);
         if let Some(needed) = needed {
             counters.headroom_shortfall =
                 counters.headroom_shortfall.max(needed.saturating_sub(plan.ports[end].headroom));
