@@ -3,6 +3,7 @@
 mod check;
 mod compare;
 mod decode;
+mod doctor;
 mod example;
 mod fabric;
 mod import;
@@ -38,6 +39,8 @@ enum Command {
     Import(import::Arguments),
     /// Check or route an InfiniBand fabric from its dump
     Fabric(fabric::Arguments),
+    /// Judge links from the output of diagnostic tools: which is bad, why, and what to do
+    Doctor(Box<doctor::Arguments>),
     /// Check a packet capture, and sum up each queue pair
     Decode(decode::Arguments),
 }
@@ -59,6 +62,7 @@ pub fn main() -> ExitCode {
         Command::Example(arguments) => example::execute(&arguments),
         Command::Import(arguments) => import::execute(&arguments),
         Command::Fabric(arguments) => fabric::execute(arguments),
+        Command::Doctor(arguments) => doctor::execute(&arguments),
         Command::Decode(arguments) => decode::execute(&arguments),
     };
     match result {

@@ -1,3 +1,4 @@
 //! Rules that judge links and fabrics.
 
 pub(crate) mod fabric;
+pub(crate) mod link;
