@@ -22,6 +22,7 @@ mod congestion;
 mod doctor;
 mod experiment;
 mod formats;
+mod phy;
 mod report;
 mod routing;
 mod scenario;

@@ -7,6 +7,7 @@ mod doctor;
 mod example;
 mod fabric;
 mod import;
+mod link;
 mod progress;
 mod run;
 
@@ -41,6 +42,8 @@ enum Command {
     Fabric(fabric::Arguments),
     /// Judge links from the output of diagnostic tools: which is bad, why, and what to do
     Doctor(Box<doctor::Arguments>),
+    /// The physical layer: rates, FEC, training, budgets and eyes
+    Link(link::Arguments),
     /// Check a packet capture, and sum up each queue pair
     Decode(decode::Arguments),
 }
@@ -61,6 +64,7 @@ pub fn main() -> ExitCode {
         Command::Check(arguments) => check::execute(&arguments),
         Command::Example(arguments) => example::execute(&arguments),
         Command::Import(arguments) => import::execute(&arguments),
+        Command::Link(arguments) => link::execute(&arguments),
         Command::Fabric(arguments) => fabric::execute(arguments),
         Command::Doctor(arguments) => doctor::execute(&arguments),
         Command::Decode(arguments) => decode::execute(&arguments),

@@ -5,6 +5,8 @@ pub(crate) mod capture;
 pub(crate) mod comparison;
 mod folder;
 pub(crate) mod html;
+#[cfg(feature = "cli")]
+pub(crate) mod link;
 mod tables;
 #[cfg(feature = "cli")]
 pub(crate) mod terminal;

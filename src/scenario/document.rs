@@ -7,7 +7,7 @@ use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 
 use crate::error::{Error, Result, shortened, suggestion};
-use crate::files::Text;
+use crate::files::{Text, explain, quoted_words};
 
 const MAX_KEY_DEPTH: usize = 8;
 
@@ -20,14 +20,7 @@ pub(super) struct Document {
 
 impl Document {
     pub fn parse(text: Text) -> Result<Self> {
-        let table = text.as_str().parse().map_err(|error: toml::de::Error| {
-            let line = text.line_at(error.span().map_or(0, |span| span.start));
-            let remedy = match error.message().contains("duplicate") {
-                true => "give each key and [table] once; repeat [[traffic]] and [[fault]] with double brackets",
-                false => "a scenario is TOML: `key = value`, with straight quotes around words and quantities, as in rate = \"400G\"",
-            };
-            line.error(error.message().trim(), remedy)
-        })?;
+        let table = text.parse_toml()?;
         Ok(Self { text, table, overridden: Vec::new() })
     }
 
@@ -215,46 +208,16 @@ pub(super) fn read<T: DeserializeOwned>(mut value: Value) -> std::result::Result
         };
         let key = failure.path().to_string().replace('[', ".").replace(']', "").trim_matches('.').to_owned();
         let message = failure.inner().message();
-        // Serde quotes the offending word, and then each choice, in backticks.
-        let words: Vec<_> = message.split('`').skip(1).step_by(2).collect();
-        let error = match (message.split_once("\n  help: "), &words[..]) {
-            (Some((cause, remedy)), _) => Error::input(cause, remedy.trim()),
-            (_, [word, choices @ ..]) if message.starts_with("unknown field") => {
-                Error::input("unknown key", suggestion(word, choices))
+        if let [word, choices @ ..] = &quoted_words(message)[..]
+            && message.starts_with("unknown variant")
+        {
+            let plain = word.trim().to_lowercase().replace(['_', ' '], "-");
+            let place = if key.is_empty() { Some(&mut value) } else { slot(&mut value, &key).ok() };
+            if let Some(place) = place.filter(|place| place.is_str() && choices.contains(&plain.as_str())) {
+                *place = plain.into();
+                continue;
             }
-            (_, [word, choices @ ..]) if message.starts_with("unknown variant") => {
-                let plain = word.trim().to_lowercase().replace(['_', ' '], "-");
-                let place = if key.is_empty() { Some(&mut value) } else { slot(&mut value, &key).ok() };
-                if let Some(place) = place.filter(|place| place.is_str() && choices.contains(&plain.as_str()))
-                {
-                    *place = plain.into();
-                    continue;
-                }
-                Error::input(format!("`{}` is not a choice here", shortened(word)), suggestion(word, choices))
-            }
-            (_, [word]) if message.starts_with("missing field") => {
-                Error::input(format!("`{word}` is missing"), "add it")
-            }
-            _ => {
-                let (found, wanted) =
-                    message.rsplit_once(", expected ").unwrap_or((message, "a valid value"));
-                Error::input(shortened(found), format!("give {}", plain_type(wanted.trim())))
-            }
-        };
-        return Err((key, error));
-    }
-}
-
-fn plain_type(rust_type: &str) -> &str {
-    match rust_type {
-        "u8" => "a whole number from 0 to 255, without quotes",
-        "u16" => "a whole number from 0 to 65535, without quotes",
-        "u32" | "u64" | "usize" => "a whole number that is not negative or huge, without quotes",
-        "f64" => "a number, without quotes",
-        "a boolean" => "true or false, without quotes",
-        "a string" | "string or table" | "string only" => "text in quotes",
-        "a sequence" => "a list in square brackets",
-        table if table.starts_with("struct") || table == "a map" => "a table of keys",
-        other => other,
+        }
+        return Err((key, explain(message)));
     }
 }

@@ -23,6 +23,7 @@ pub(crate) const EXAMPLES: &[(&str, &str)] = examples![
     "ring-deadlock",
     "long-link",
     "subnet-manager",
+    "marginal-cable",
     "uet-spraying",
     "uet-incast",
     "uet-trimming",

@@ -1,38 +1,30 @@
 //! `[[fault]]`: loss rules for each direction, and changes that each node knows of beforehand.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
 use toml::Table;
 
 use super::document::{Document, join, to_table};
-use super::fabric::choices;
-use super::values::Names;
-use crate::error::Result;
+use super::fault_entry::{Keyed, Section};
+use crate::error::{Error, Result};
+use crate::random::Random;
 use crate::topology::{End, LinkId, NodeId, PortId, Selector, Topology};
 use crate::units::{Rate, Span, Time};
 
-choices!(FaultKind { Loss, BitErrors, Down, Degrade });
-
-#[derive(Serialize, Deserialize)]
-struct Section {
-    kind: Option<FaultKind>,
-    link: Option<Names>,
-    switch: Option<Names>,
-    probability: Option<f64>,
-    every: Option<u32>,
-    ber: Option<f64>,
-    rate: Option<Rate>,
-    factor: Option<f64>,
-    start: Option<Span>,
-    duration: Option<Span>,
-}
+/// Of all the links that one entry names.
+const MAX_OUTAGES: usize = 50_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Loss {
     Random(f64),
     Periodic(u32),
-    BitErrors(f64),
+    /// Each run of this many bits fails with this chance: a bit, or a codeword.
+    Blocks {
+        ratio: f64,
+        bits: f64,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -51,8 +43,14 @@ pub(crate) enum Change {
     Routes(usize),
 }
 
-/// For each direction, the periods in which it is slower, or down (`None`).
-type Spells = BTreeMap<End, Vec<(Time, Time, Option<Rate>)>>;
+/// What ails a link for a while, the worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Spell {
+    Down,
+    /// It carries nothing, and routing does not hear of it.
+    Retraining,
+    Slow(Rate),
+}
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Faults {
@@ -61,7 +59,10 @@ pub(crate) struct Faults {
     pub changes: BTreeMap<NodeId, Vec<(Time, Change)>>,
     /// The links that go down (`false`) or come back at each time.
     pub link_events: BTreeMap<Time, Vec<(LinkId, bool)>>,
-    spells: Spells,
+    /// Where a FEC mode is given, its delay takes the place of the preset's PHY latency.
+    pub fec_delays: BTreeMap<End, Span>,
+    pub inputs: Vec<PathBuf>,
+    spells: BTreeMap<End, Vec<(Range<Time>, Spell)>>,
 }
 
 impl Faults {
@@ -70,89 +71,82 @@ impl Faults {
         document: &Document,
         topology: &Topology,
         selector: &Selector<'_>,
+        seed: u64,
     ) -> Result<(Self, Vec<Table>)> {
         let (mut faults, mut resolved) = (Self::default(), Vec::new());
-        for (key, table) in document.tables("fault")? {
-            let mut section: Section = document.read(&key, table.clone().into())?;
-            if section.kind.is_none() {
-                document.check_keys(&key, &table, &FIELDS, "a fault")?;
-            }
-            let kind = document.required(&join(&key, "kind"), section.kind, "kind = \"loss\"")?;
-            let own: &[&str] = match kind {
-                FaultKind::Loss => &["probability", "every"],
-                FaultKind::BitErrors => &["ber"],
-                FaultKind::Down => &[],
-                FaultKind::Degrade => &["rate", "factor"],
-            };
-            document.check_keys(&key, &table, &[&FIELDS[..5], own].concat(), &format!("a `{kind}` fault"))?;
-            if own.iter().filter(|name| table.contains_key(**name)).count() != usize::from(!own.is_empty()) {
-                return Err(document.error(
-                    &key,
-                    format!("a `{kind}` fault needs its measure, once"),
-                    format!("give `{}`", own.join("` or `")),
-                ));
-            }
-            section.start.get_or_insert(Span::ZERO);
+        for (index, (key, table)) in document.tables("fault")?.into_iter().enumerate() {
+            let mut section = Section::read(document, &key, &table, &mut faults.inputs)?;
             let ends = section.ends(document, &key, selector)?;
-            faults.add(&section, &ends, topology).map_err(|(name, range)| {
-                document.error(&join(&key, name), "the value is out of range", format!("give {range}"))
-            })?;
+            let random = &mut Random::new(seed, "faults", index as u64);
+            faults
+                .add(&mut section, &ends, topology, random)
+                .map_err(|(name, error)| document.locate(&join(&key, name), error))?;
             resolved.push(to_table(&section));
         }
         faults.schedule(topology);
         Ok((faults, resolved))
     }
 
+    fn slow_spells(&self, end: End) -> impl Iterator<Item = (Range<Time>, Rate)> {
+        self.spells.get(&end).into_iter().flatten().filter_map(|(period, spell)| match spell {
+            Spell::Slow(rate) => Some((period.clone(), *rate)),
+            _ => None,
+        })
+    }
+
     pub fn slowest_rate(&self, end: End) -> Option<Rate> {
-        self.spells.get(&end)?.iter().filter_map(|(.., rate)| *rate).min()
+        self.slow_spells(end).map(|(_, rate)| rate).min()
     }
 
     /// The rate of a direction that is degraded at `time`.
     pub fn rate_at(&self, end: End, time: Time) -> Option<Rate> {
-        self.spells
-            .get(&end)?
-            .iter()
-            .filter(|spell| (spell.0..spell.1).contains(&time))
-            .filter_map(|spell| spell.2)
-            .min()
+        self.slow_spells(end).filter(|(period, _)| period.contains(&time)).map(|(_, rate)| rate).min()
     }
 
-    /// On failure, the key at fault and its range.
+    /// On failure, the key at fault and the error.
     fn add(
         &mut self,
-        section: &Section,
+        section: &mut Section,
         ends: &[End],
         topology: &Topology,
-    ) -> std::result::Result<(), (&'static str, &'static str)> {
-        let from = Time::ZERO + section.start.unwrap_or_default();
+        random: &mut Random,
+    ) -> Keyed<()> {
+        let from = Time::ZERO + *section.start.get_or_insert(Span::ZERO);
         let until = section.duration.map_or(Time::NEVER, |duration| from + duration);
-        let share = |value: f64, name| {
-            (0.0..=1.0).contains(&value).then_some(value).ok_or((name, "a number from 0 to 1"))
-        };
-        let loss = match (section.probability, section.every, section.ber) {
-            (Some(probability), ..) => Some(Loss::Random(share(probability, "probability")?)),
-            (_, Some(0), _) => return Err(("every", "1 or more packets")),
-            (_, Some(period), _) => Some(Loss::Periodic(period)),
-            (.., Some(ratio)) => Some(Loss::BitErrors(share(ratio, "ber")?)),
-            _ => None,
-        };
+        let signal = section.signal()?;
+        let loss = signal.map(|(signal, _)| signal.loss()).or(section.loss()?);
+        let mut outages = 0;
         for &end in ends {
-            if let Some(loss) = loss {
-                self.losses.entry(end).or_default().push(LossRule { loss, from, until });
-                continue;
-            }
             let full = topology.cable(end).rate;
-            let rate = match (section.rate, section.factor) {
-                (Some(rate), _) if rate > full => return Err(("rate", "no more than the link's own rate")),
-                (_, Some(factor)) if !(1e-4..=1.0).contains(&factor) => {
-                    return Err(("factor", "a number from 0.0001 to 1"));
+            let mut interrupt = |period: Range<Time>, spell| {
+                // A link that loses one direction loses both.
+                for end in [end, topology.port(end).peer] {
+                    self.spells.entry(end).or_default().push((period.clone(), spell));
                 }
-                (rate, factor) => rate.or(factor.map(|factor| full.times(factor).max(Rate(100_000)))),
             };
-            self.spells.entry(end).or_default().push((from, until, rate));
-            if rate.is_none() {
-                // A link that loses one direction goes down in both.
-                self.spells.entry(topology.port(end).peer).or_default().push((from, until, None));
+            if let Some((signal, times)) = signal {
+                for outage in signal.outages(full, (from, until), times, random) {
+                    outages += 1;
+                    interrupt(
+                        outage.from..outage.until,
+                        if outage.is_flap { Spell::Down } else { Spell::Retraining },
+                    );
+                }
+                self.fec_delays.insert(end, signal.delay(full));
+            }
+            match (loss, section.slower_than(full)?) {
+                (Some(loss), _) => self.losses.entry(end).or_default().push(LossRule { loss, from, until }),
+                (_, Some(rate)) => self.spells.entry(end).or_default().push((from..until, Spell::Slow(rate))),
+                _ => interrupt(from..until, Spell::Down),
+            }
+            if outages > MAX_OUTAGES {
+                return Err((
+                    "ber",
+                    Error::input(
+                        "the links would retrain too often to follow",
+                        "name fewer links, or give a duration",
+                    ),
+                ));
             }
         }
         Ok(())
@@ -161,24 +155,26 @@ impl Faults {
     /// Turns periods, which may overlap, into changes.
     fn schedule(&mut self, topology: &Topology) {
         for (&end, spells) in &self.spells {
-            let mut times: Vec<_> = spells.iter().flat_map(|&(from, until, _)| [from, until]).collect();
+            let mut times: Vec<_> =
+                spells.iter().flat_map(|(period, _)| [period.start, period.end]).collect();
             times.sort_unstable();
             let (port, full) = (topology.port(end), topology.cable(end).rate);
             let changes = self.changes.entry(end.node).or_default();
-            let (mut was_up, mut old_rate) = (true, full);
+            let (mut carried, mut was_routed, mut old_rate) = (true, true, full);
             for time in times.into_iter().filter(|&time| time != Time::NEVER) {
-                let active =
-                    || spells.iter().filter(|spell| (spell.0..spell.1).contains(&time)).map(|spell| spell.2);
-                let (is_up, rate) =
-                    (active().all(|rate| rate.is_some()), active().flatten().min().unwrap_or(full));
+                let worst =
+                    spells.iter().filter(|(period, _)| period.contains(&time)).map(|(_, spell)| *spell).min();
+                let (carries, is_routed) =
+                    (!matches!(worst, Some(Spell::Down | Spell::Retraining)), worst != Some(Spell::Down));
+                let rate = if let Some(Spell::Slow(rate)) = worst { rate } else { full };
                 if rate != std::mem::replace(&mut old_rate, rate) {
                     changes.push((time, Change::Rate(end.port, rate)));
                 }
-                if is_up != std::mem::replace(&mut was_up, is_up) {
-                    changes.push((time, if is_up { Change::Up(end.port) } else { Change::Down(end.port) }));
-                    if end < port.peer {
-                        self.link_events.entry(time).or_default().push((port.link, is_up));
-                    }
+                if carries != std::mem::replace(&mut carried, carries) {
+                    changes.push((time, if carries { Change::Up(end.port) } else { Change::Down(end.port) }));
+                }
+                if is_routed != std::mem::replace(&mut was_routed, is_routed) && end < port.peer {
+                    self.link_events.entry(time).or_default().push((port.link, is_routed));
                 }
             }
         }
@@ -187,28 +183,5 @@ impl Faults {
 
     pub(super) fn sort_changes(&mut self) {
         self.changes.values_mut().for_each(|changes| changes.sort_by_key(|(time, _)| *time));
-    }
-}
-
-/// The first five suit every kind.
-const FIELDS: [&str; 10] =
-    ["kind", "link", "switch", "start", "duration", "probability", "every", "ber", "rate", "factor"];
-
-impl Section {
-    fn ends(&self, document: &Document, key: &str, selector: &Selector<'_>) -> Result<Vec<End>> {
-        if self.link.is_none() && self.switch.is_none() {
-            return selector.ends("*");
-        }
-        let mut ends = Vec::new();
-        for (name, patterns) in [("link", &self.link), ("switch", &self.switch)] {
-            for pattern in patterns.iter().flat_map(|patterns| &patterns.0) {
-                ends.extend(
-                    selector.directions(pattern).map_err(|error| document.locate(&join(key, name), error))?,
-                );
-            }
-        }
-        ends.sort_unstable();
-        ends.dedup();
-        Ok(ends)
     }
 }

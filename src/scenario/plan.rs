@@ -83,7 +83,7 @@ impl Plan {
         let selector = Selector::new(&topology);
         let layers = Layers::new(document, kind)?;
         let (traffic, workload) = Traffic::read(document, &topology, &selector, layers.kind, seed)?;
-        let (mut faults, fault_tables) = Faults::read(document, &topology, &selector)?;
+        let (mut faults, fault_tables) = Faults::read(document, &topology, &selector, seed)?;
         let (captures, capture_tables) = capture::read(document, &topology, &selector)?;
         let fabric = layers.resolve(&Setting {
             topology: &topology,
@@ -141,7 +141,8 @@ impl Plan {
         ];
         let resolved =
             entries.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
-        let inputs = [vec![document.path().to_owned()], inputs, traffic.inputs].concat();
+        let inputs =
+            [vec![document.path().to_owned()], inputs, traffic.inputs, faults.inputs.clone()].concat();
         Ok(Self {
             name: document
                 .path()

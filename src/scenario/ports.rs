@@ -220,12 +220,16 @@ fn default_setup(fabric: &Fabric, topology: &Topology, faults: &Faults, end: End
     // After the packet that crosses the threshold: the pause frame waits for one packet and crosses the link,
     // the peer ends one packet, and all of it comes back.
     let wait = faults.slowest_rate(end).unwrap_or(rate).time_for(frame + 2 * 84);
-    let round_trip = link_delay(fabric, topology, end) + link_delay(fabric, topology, peer);
+    let delay = |end| {
+        link_delay(fabric, topology, end) - fabric.phy_latency
+            + faults.fec_delays.get(&end).copied().unwrap_or(fabric.phy_latency)
+    };
+    let round_trip = delay(end) + delay(peer);
     // A replay can hold up the pause frame for a round trip, and itself ignores the pause.
     let replays = if fabric.link_retry.is_anywhere() { 3 } else { 1 };
     let needed_headroom = rate.bytes_in(round_trip * replays + wait) + 2 * frame;
     PortSetup {
-        delay: link_delay(fabric, topology, end),
+        delay: delay(end),
         cuts_through: fabric.forwarding == Forwarding::CutThrough && !faces_host,
         marking: marks.then(|| Marking { kmin: ecn.kmin.at(rate), kmax: ecn.kmax.at(rate), pmax: ecn.pmax }),
         queue_limit: fabric.buffer.queue_limit.0.map_or(u64::MAX, |depth| depth.at(rate)),

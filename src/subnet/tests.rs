@@ -1,5 +1,6 @@
 //! The manager on the fabric in memory.
 
+use super::memory::Sweep;
 use super::*;
 use crate::routing::tables::tests::{fabric, fat_tree, ring, surveyed};
 use crate::routing::tables::{Engine, Tables, route};

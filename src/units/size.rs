@@ -80,6 +80,10 @@ impl Length {
         Span(self.0 * 5)
     }
 
+    pub fn metres(self) -> f64 {
+        self.0 as f64 / 1e3
+    }
+
     pub fn exact(self) -> String {
         quantity::exact(self.0, &[(1_000_000, "km"), (1_000, "m")])
     }

@@ -4,6 +4,7 @@ mod capture;
 mod doctor;
 mod fabric;
 mod layers;
+mod link;
 mod report;
 mod run;
 mod support;

@@ -55,10 +55,14 @@ impl Impairment {
                     *seen = (*seen + 1) % period;
                     (*seen == 0, DropCause::Loss)
                 }
-                Loss::BitErrors(ratio) => {
-                    let (draw, bits) = (self.random.unit(), f64::from(bytes) * 8.0);
+                Loss::Blocks { ratio, bits } => {
+                    // A packet seldom starts where a block does, and so touches one more.
+                    let (draw, blocks) = (self.random.unit(), 1.0 + (f64::from(bytes) * 8.0 - 1.0) / bits);
                     // The first test is a cheap bound that nearly always settles it.
-                    (draw < bits * ratio && draw < -(bits * (-ratio).ln_1p()).exp_m1(), DropCause::BitErrors)
+                    (
+                        draw < blocks * ratio && draw < -(blocks * (-ratio).ln_1p()).exp_m1(),
+                        DropCause::BitErrors,
+                    )
                 }
             };
             cause = cause.or(is_hit.then_some(name));

@@ -1,0 +1,9 @@
+//! The physical layer: lane rates, FEC, link training, budgets and eyes.
+
+pub(crate) mod budget;
+pub(crate) mod eye;
+pub(crate) mod fec;
+pub(crate) mod gaussian;
+pub(crate) mod rates;
+pub(crate) mod reed_solomon;
+pub(crate) mod train;

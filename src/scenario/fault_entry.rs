@@ -1,0 +1,166 @@
+//! The keys of one `[[fault]]`.
+
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use toml::Table;
+
+use super::document::{Document, join};
+use super::fabric::choices;
+use super::faults::Loss;
+use super::signal::Signal;
+use super::values::Names;
+use crate::error::{Error, Result};
+use crate::phy::budget::Budget;
+use crate::phy::fec::Code;
+use crate::topology::{End, Selector};
+use crate::units::{Rate, Span};
+
+/// On failure, the key at fault and the error.
+pub(super) type Keyed<T> = std::result::Result<T, (&'static str, Error)>;
+
+const COMMON: [&str; 5] = ["kind", "link", "switch", "start", "duration"];
+const SIGNAL_KEYS: [&str; 4] = ["fec", "burst", "retrain_time", "flap_time"];
+
+choices!(FaultKind { Loss, BitErrors, Down, Degrade });
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Section {
+    kind: Option<FaultKind>,
+    link: Option<Names>,
+    switch: Option<Names>,
+    probability: Option<f64>,
+    every: Option<u32>,
+    ber: Option<f64>,
+    budget: Option<String>,
+    fec: Option<Code>,
+    burst: Option<f64>,
+    retrain_time: Option<Span>,
+    flap_time: Option<Span>,
+    rate: Option<Rate>,
+    factor: Option<f64>,
+    pub start: Option<Span>,
+    pub duration: Option<Span>,
+}
+
+fn out_of_range<T>(key: &'static str, range: &str) -> Keyed<T> {
+    Err((key, Error::input("the value is out of range", format!("give {range}"))))
+}
+
+fn within(key: &'static str, value: f64, range: RangeInclusive<f64>) -> Keyed<f64> {
+    if range.contains(&value) {
+        Ok(value)
+    } else {
+        out_of_range(key, &format!("a number from {} to {}", range.start(), range.end()))
+    }
+}
+
+impl Section {
+    /// A budget file is replaced by the ratio and FEC mode that it gives.
+    pub fn read(document: &Document, key: &str, table: &Table, inputs: &mut Vec<PathBuf>) -> Result<Self> {
+        let mut section: Self = document.read(key, table.clone().into())?;
+        let kind = document.required(&join(key, "kind"), section.kind, "kind = \"loss\"")?;
+        let (measures, others): (&[&str], &[&str]) = match kind {
+            FaultKind::Loss => (&["probability", "every"], &[]),
+            FaultKind::BitErrors => (&["ber", "budget"], &SIGNAL_KEYS),
+            FaultKind::Down => (&[], &[]),
+            FaultKind::Degrade => (&["rate", "factor"], &[]),
+        };
+        document.check_keys(
+            key,
+            table,
+            &[&COMMON, measures, others].concat(),
+            &format!("a `{kind}` fault"),
+        )?;
+        if measures.iter().filter(|name| table.contains_key(**name)).count()
+            != usize::from(!measures.is_empty())
+        {
+            return Err(document.error(
+                key,
+                format!("a `{kind}` fault needs its measure, once"),
+                format!("give `{}`", measures.join("` or `")),
+            ));
+        }
+        if let Some(mut name) = section.budget.take() {
+            let budget = Budget::new(document.input(&mut name, inputs)?)?;
+            let judgement = budget.judge(&budget.own_limits()?)?;
+            (section.ber, section.fec) = (judgement.estimated_raw_ber, section.fec.or(judgement.fec));
+            if section.ber.is_none() || section.fec.is_none() {
+                let remedy = "give its channel `rated_ber` and `fec` in the limits file, and the budget a loss or a received power";
+                return Err(document.error(
+                    &join(key, "budget"),
+                    "the budget gives no raw BER and FEC mode",
+                    remedy,
+                ));
+            }
+        }
+        if let Some(name) =
+            SIGNAL_KEYS.into_iter().find(|name| section.fec.is_none() && table.contains_key(*name))
+        {
+            return Err(document.error(
+                &join(key, name),
+                "this is about errors before FEC",
+                "add fec = \"rs544\", or \"none\"",
+            ));
+        }
+        Ok(section)
+    }
+
+    /// With a FEC mode: the signal, and how long retraining and a flap take.
+    pub fn signal(&mut self) -> Keyed<Option<(Signal, [Span; 2])>> {
+        let (Some(fec), Some(ber)) = (self.fec, self.ber) else { return Ok(None) };
+        if fec == Code::None && self.burst.is_some_and(|burst| burst != 1.0) {
+            return out_of_range("burst", "1 where there is no FEC");
+        }
+        let burst = within("burst", *self.burst.get_or_insert(1.0), 1.0..=1000.0)?;
+        let signal =
+            Signal::new(within("ber", ber, 0.0..=0.5)?, fec, burst).map_err(|error| ("fec", error))?;
+        Ok(Some((
+            signal,
+            [
+                *self.retrain_time.get_or_insert(Span::micros(100)),
+                *self.flap_time.get_or_insert(Span::millis(100)),
+            ],
+        )))
+    }
+
+    pub fn loss(&self) -> Keyed<Option<Loss>> {
+        Ok(Some(match (self.probability, self.every, self.ber) {
+            (Some(probability), ..) => Loss::Random(within("probability", probability, 0.0..=1.0)?),
+            (_, Some(0), _) => return out_of_range("every", "1 or more packets"),
+            (_, Some(period), _) => Loss::Periodic(period),
+            (.., Some(ratio)) => Loss::Blocks { ratio: within("ber", ratio, 0.0..=1.0)?, bits: 1.0 },
+            _ => return Ok(None),
+        }))
+    }
+
+    /// The rate to which a link of `full` is degraded.
+    pub fn slower_than(&self, full: Rate) -> Keyed<Option<Rate>> {
+        match (self.rate, self.factor) {
+            (Some(rate), _) if rate > full => out_of_range("rate", "no more than the link's own rate"),
+            (_, Some(factor)) => {
+                Ok(Some(full.times(within("factor", factor, 1e-4..=1.0)?).max(Rate(100_000))))
+            }
+            (rate, None) => Ok(rate),
+        }
+    }
+
+    pub fn ends(&self, document: &Document, key: &str, selector: &Selector<'_>) -> Result<Vec<End>> {
+        if self.link.is_none() && self.switch.is_none() {
+            return selector.ends("*");
+        }
+        let mut ends = Vec::new();
+        for (name, patterns) in [("link", &self.link), ("switch", &self.switch)] {
+            for pattern in patterns.iter().flat_map(|patterns| &patterns.0) {
+                ends.extend(
+                    selector.directions(pattern).map_err(|error| document.locate(&join(key, name), error))?,
+                );
+            }
+        }
+        ends.sort_unstable();
+        ends.dedup();
+        Ok(ends)
+    }
+}
