@@ -29,7 +29,9 @@ impl Fate {
                 ("receiver-not-ready", "the receiver had no buffer posted before the retries ran out")
             }
             Self::Refused => ("refused", "the peer refused the operation"),
-            Self::Lost => ("lost", "packets were lost, and the service does not resend"),
+            Self::Lost => {
+                ("lost", "packets were lost or found no receive posted, and the service does not resend")
+            }
             Self::Stalled => {
                 ("stalled", "the host's link is down or gives no credit, and nothing is left to change that")
             }

@@ -58,6 +58,7 @@ pub(crate) struct Summary {
     pub unfinished: Vec<Unfinished>,
     pub deadlock: Option<Vec<String>>,
     pub reroutes: Vec<Value>,
+    pub collectives: Vec<Value>,
     pub findings: Vec<Finding>,
     pub digest: String,
 }
@@ -190,6 +191,7 @@ impl Summary {
             reroutes: (plan.reroutes.iter().filter(|reroute| reroute.cause <= end))
                 .map(|reroute| json!({ "cause_us": reroute.cause.as_micros(), "done_us": reroute.done.as_micros(), "smps": reroute.smps }))
                 .collect(),
+            collectives: Vec::new(),
             findings: Vec::new(),
             digest: digest(&record.flows),
         }

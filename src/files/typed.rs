@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 
 use super::Text;
-use crate::error::{Error, Result, shortened, suggestion};
+use crate::error::{Error, Result, nearest, shortened, suggestion};
 
 impl Text {
     pub fn parse_toml<T: DeserializeOwned>(&self) -> Result<T> {
@@ -33,7 +33,13 @@ pub(crate) fn explain(message: &str) -> Error {
             Error::input("unknown key", suggestion(word, choices))
         }
         (_, [word, choices @ ..]) if message.starts_with("unknown variant") => {
-            Error::input(format!("`{}` is not a choice here", shortened(word)), suggestion(word, choices))
+            let guess = nearest(word, choices.iter().copied())
+                .map(|near| format!("did you mean `{near}`? "))
+                .unwrap_or_default();
+            Error::input(
+                format!("`{}` is not a choice here", shortened(word)),
+                format!("{guess}The choices are: {}", choices.join(", ")),
+            )
         }
         (_, [word]) if message.starts_with("missing field") => {
             Error::input(format!("`{word}` is missing"), "add it")

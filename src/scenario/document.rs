@@ -98,12 +98,12 @@ impl Document {
         }
         let within = |outer: &str, inner: &str| inner == outer || inner.starts_with(&format!("{outer}."));
         if let Some(set) = self.overridden.iter().rfind(|set| within(set, key)) {
-            return error.about(&format!("--set {}", shortened(set)));
+            return error.in_file(format!("--set {}", shortened(set)).as_ref());
         }
         let error = if key.is_empty() { error } else { error.about(&shortened(key)) };
         let (offset, is_exact) = self.offset_of(key);
         if !is_exact && self.overridden.iter().any(|set| within(key, set)) {
-            return error.about("--set");
+            return error.in_file("--set".as_ref());
         }
         let Some(offset) = offset else { return error.in_file(self.path()) };
         let first = self.text.line_at(offset);

@@ -119,7 +119,7 @@ impl Plan {
             .map_err(|(key, error)| layers.locate(&key, error))?;
 
         let mut fabric_table = to_table(&fabric);
-        for (key, reason) in rules::inactive_keys(&fabric) {
+        for (key, reason) in rules::inactive_keys(&fabric, &lanes.lanes) {
             if lookup(&layers.keys, key).is_some() {
                 warnings.push(format!("fabric.{key} has no effect: {reason}"));
             }

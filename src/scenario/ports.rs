@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::fabric::{Fabric, Forwarding, Placement};
+use super::fabric::{Fabric, FlowControl, Forwarding, Placement};
 use super::faults::Faults;
 use super::lanes::Lanes;
 use crate::error::Error;
@@ -255,7 +255,9 @@ fn link_delay(fabric: &Fabric, topology: &Topology, end: End) -> Span {
 /// A switch's shared buffer when the scenario gives no size.
 pub(super) fn shared_bytes(fabric: &Fabric, topology: &Topology, switch: NodeId) -> u64 {
     let each = |rate: Rate| {
-        let limit = fabric.buffer.queue_limit.0.map_or(0, |depth| depth.at(rate));
+        let is_lossy =
+            fabric.flow_control == FlowControl::None && fabric.credits != Placement::Everywhere(true);
+        let limit = fabric.buffer.queue_limit.0.filter(|_| is_lossy).map_or(0, |depth| depth.at(rate));
         rate.bytes_in(SHARED_TIME).max(limit).max(32 * u64::from(fabric.largest_frame()))
     };
     let shares = || topology.ends(switch).map(|end| each(topology.cable(end).rate));

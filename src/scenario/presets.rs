@@ -53,7 +53,9 @@ impl<'a> Layers<'a> {
                 ));
             }
             // A misspelt key is an error even in the table of a kind that is not running.
-            document.read::<Fabric>(&key, overlay(&preset(other), &table))?;
+            let typed: Fabric = document.read(&key, overlay(&preset(other), &table))?;
+            rules::check_ranges(&typed)
+                .map_err(|(inner, error)| document.locate(&join(&key, &inner), error))?;
             if other == kind {
                 special = table;
             }

@@ -167,10 +167,18 @@ pub(super) fn check_combination(fabric: &Fabric) -> Verdict {
 }
 
 /// The keys and tables that do nothing under the other settings, each with the reason.
-pub(super) fn inactive_keys(fabric: &Fabric) -> Vec<(&'static str, &'static str)> {
+pub(super) fn inactive_keys(fabric: &Fabric, lanes: &[u8]) -> Vec<(&'static str, &'static str)> {
     let control = fabric.congestion_control;
     let is_uet = fabric.kind == Kind::UltraEthernet;
+    let lossless = &fabric.classes.lossless;
+    let is_all_paused = fabric.flow_control == FlowControl::Pause
+        || (fabric.pauses() && lanes.iter().all(|lane| lossless.contains(lane)));
+    let has_lossy_queue = fabric.credits != Placement::Everywhere(true) && !is_all_paused;
     let keys = [
+        ("buffer.alpha", has_lossy_queue, "every queue is lossless"),
+        ("buffer.queue_limit", has_lossy_queue, "every queue is lossless"),
+        ("classes.high_limit", !fabric.classes.high.is_empty(), "no lane is in classes.high"),
+        ("queue_pair.window_follows_rate", fabric.queue_pair.window.0.is_some(), "there is no window"),
         ("routing", fabric.switch_choice == SwitchChoice::Static, "load_balancing is not `static`"),
         ("subnet_manager", fabric.reconvergence.0.is_none(), "reconvergence is a fixed delay"),
         ("pfc", fabric.pauses(), "flow_control is neither `pfc` nor `pause`"),
@@ -178,11 +186,6 @@ pub(super) fn inactive_keys(fabric: &Fabric) -> Vec<(&'static str, &'static str)
         ("credit", fabric.credits.is_anywhere(), "no link uses credits"),
         (
             "buffer.size",
-            fabric.credits != Placement::Everywhere(true),
-            "with credits, each lane has its own buffer",
-        ),
-        (
-            "buffer.alpha",
             fabric.credits != Placement::Everywhere(true),
             "with credits, each lane has its own buffer",
         ),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::analysis::{Analysis, Breakdown, Fate};
-use crate::sim::{self, Ideal};
+use crate::sim::{self, DropCause, Ideal};
 use crate::topology::End;
 use crate::units::{Span, Time};
 use crate::workload::FlowId;
@@ -51,14 +51,20 @@ impl Blame {
     pub fn new(run: &Analysis) -> Self {
         let mut blame = Self::default();
         let mut slowed = Vec::new();
+        // Recovery is congestion's doing only as far as full queues caused the losses.
+        let overflowed: u64 =
+            run.plan.topology.links.iter().flat_map(|link| link.ends).map(|end| overflows(run, end)).sum();
+        let overflow_share =
+            overflowed as f64 / (run.summary.packets.dropped + run.summary.packets.trimmed).max(1) as f64;
         for (result, tally) in run.flows.iter().zip(&run.record.flows) {
             let Some(from) = tally.started.filter(|_| matches!(result.fate, Fate::Finished | Fate::Running))
             else {
                 continue;
             };
             let until = tally.finished.unwrap_or(run.summary.end).max(from);
-            let parts = result.fct.map_or_else(|| so_far(run, tally, until - from), |_| result.breakdown);
-            let time = parts.queueing + parts.paused + parts.congestion_control;
+            let mut parts = result.fct.map_or_else(|| so_far(run, tally, until - from), |_| result.breakdown);
+            parts.recovery = parts.recovery.times(overflow_share);
+            let time = parts.queueing + parts.paused + parts.congestion_control + parts.recovery;
             (blame.flows, blame.total, blame.lost) =
                 (blame.flows + 1, blame.total + (until - from).as_micros(), blame.lost + time.as_micros());
             if time > (until - from).times(NOTABLE_SHARE) {
@@ -95,12 +101,18 @@ impl Blame {
         let at_source = parts.queueing.min(tally.contended);
         self.share(first, part(at_source));
         let mut in_network = parts.queueing - at_source;
+        let overflowing = path
+            .iter()
+            .copied()
+            .max_by_key(|&end| overflows(run, end))
+            .filter(|&end| overflows(run, end) > 0);
+        in_network += overflowing.map_or(Span::ZERO, |_| parts.recovery);
 
         let busiest = || {
-            let uses = path.iter().map(|&end| (end, use_between(run, end, loss.from, loss.until)));
-            uses.max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or((first, 0.0))
+            let uses = path.iter().filter_map(|&end| Some((end, use_during(run, end, &loss)?)));
+            uses.max_by(|a, b| a.1.total_cmp(&b.1))
         };
-        match (parts.congestion_control > loss.time / 2).then(busiest) {
+        match (parts.congestion_control > loss.time / 2).then(busiest).flatten() {
             Some((end, used)) if used < SPARE_BELOW => {
                 let limit = if tally.notifications > 0 { Limit::RateCuts } else { Limit::Window };
                 self.limited.entry(limit).or_default().push((part(parts.congestion_control), end, used));
@@ -110,10 +122,14 @@ impl Blame {
 
         let longest_wait =
             |end: &End| run.record.port(*end).waiting.0.checked_div(run.record.port(*end).packets);
-        let worst = path.iter().copied().max_by_key(longest_wait).unwrap_or(first);
+        let mut degraded = path.iter().copied().filter(|&end| run.plan.faults.slowest_rate(end).is_some());
+        let slowed = degraded.find(|&end| use_during(run, end, &loss).is_none_or(|used| used > SPARE_BELOW));
+        let worst = slowed
+            .or(overflowing.filter(|_| parts.recovery > Span::ZERO))
+            .or(path.iter().copied().max_by_key(longest_wait))
+            .unwrap_or(first);
         let lost = part(in_network + parts.paused);
-        let is_saturated =
-            |end| has_queued(run, end) && use_between(run, end, loss.from, loss.until) > SATURATED;
+        let is_saturated = |end| has_queued(run, end) && use_during(run, end, &loss) > Some(SATURATED);
         let was_blocked = parts.paused > loss.time / 10 || is_held_back(run, worst);
         let held = path.iter().copied().rfind(|&end| was_blocked && is_held_back(run, end));
         let Some(held) = held.filter(|_| !is_saturated(worst)) else { return self.share(worst, lost) };
@@ -127,7 +143,7 @@ impl Blame {
             self.victims.entry(root).or_default().push((lost, chain));
         } else if lacks_credits(run, starved) {
             // No queue stands behind it: the link's own credits are too few for its length.
-            let used = use_between(run, starved, loss.from, loss.until);
+            let used = use_during(run, starved, &loss).unwrap_or(run.utilisation(starved));
             self.limited.entry(Limit::Credits).or_default().push((lost, starved, used));
         } else {
             self.share(worst, lost);
@@ -156,14 +172,19 @@ fn so_far(run: &Analysis, tally: &sim::Tally, elapsed: Span) -> Breakdown {
     )
 }
 
-/// The share of a port's rate that it used over the bins that cover a period.
-pub(super) fn use_between(run: &Analysis, end: End, from: Time, until: Time) -> f64 {
+/// The share of a port's rate that it used while a flow lived. `None` if that was too short for the samples to tell.
+pub(super) fn use_during(run: &Analysis, end: End, loss: &Loss) -> Option<f64> {
     let width = run.record.bin_width();
-    let (first, last) = (from.0 / width.0, until.0 / width.0);
-    let bytes: f32 = (first..=last).map(|bin| run.record.sample(end, bin as usize).bytes).sum();
-    let covered = Time((last + 1) * width.0).min(run.summary.end.max(until)).since(Time(first * width.0));
-    let rate = run.plan.faults.rate_at(end, from).unwrap_or(run.plan.topology.cable(end).rate);
-    (f64::from(bytes) / rate.bytes_in(covered).max(1) as f64).min(1.0)
+    let bins = loss.from.0.div_ceil(width.0)..loss.until.0 / width.0;
+    let bytes: f32 = bins.clone().map(|bin| run.record.sample(end, bin as usize).bytes).sum();
+    let rate = run.plan.faults.rate_at(end, loss.from).unwrap_or(run.plan.topology.cable(end).rate);
+    (!bins.is_empty())
+        .then(|| (f64::from(bytes) / rate.bytes_in(width * (bins.end - bins.start)).max(1) as f64).min(1.0))
+}
+
+/// Packets that found no room at a port.
+fn overflows(run: &Analysis, end: End) -> u64 {
+    run.record.port(end).trimmed + run.record.port(end).drops[DropCause::BufferFull as usize]
 }
 
 fn is_held_back(run: &Analysis, end: End) -> bool {

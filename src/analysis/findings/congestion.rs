@@ -3,10 +3,11 @@
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
-use super::blame::{Blame, Loss, cost, use_between};
+use super::blame::{Blame, Loss, cost, use_during};
 use super::{Finding, fairness, remedies, some_of, underuse};
 use crate::analysis::Analysis;
 use crate::scenario::fabric::SwitchChoice;
+use crate::sim::Tally;
 use crate::topology::End;
 use crate::units::{Bytes, Span, counted, grouped};
 
@@ -74,12 +75,14 @@ impl<'a> Hotspot<'a> {
     fn new(run: &Analysis, port: End, losses: &'a [Loss]) -> Self {
         let topology = &run.plan.topology;
         let senders = most_senders(run, losses);
+        let is_routed_blindly =
+            !run.plan.fabric.spreads_flows() && run.plan.faults.slowest_rate(port).is_none();
         let class = match (
             topology.node(port.node).is_host(),
             topology.node(topology.port(port).peer.node).is_host(),
         ) {
             (false, true) if senders >= INCAST_SENDERS => Class::Incast,
-            (false, false) if !run.plan.fabric.spreads_flows() && collides(run, port, losses[0]) => {
+            (false, false) if senders > 1 && is_routed_blindly && collides(run, port, losses[0]) => {
                 Class::Collision
             }
             _ => Class::Bottleneck,
@@ -177,10 +180,23 @@ fn finding(run: &Analysis, kind: &'static str, mut message: String, spots: &[&Ho
 
 fn incast(run: &Analysis, spots: &[&Hotspot<'_>]) -> Finding {
     let (spot, topology) = (spots[0], &run.plan.topology);
-    let receiver = &topology.node(topology.port(spot.port).peer.node).name;
+    let host = topology.port(spot.port).peer.node;
+    // Senders that lost little time took part all the same.
+    let inbound = run.record.flows.iter().filter(|tally| run.plan.flow(tally.flow).destination == host);
+    let life = |tally: &Tally| {
+        let from = tally.started?;
+        Some(Loss {
+            flow: tally.flow,
+            time: Span::ZERO,
+            from,
+            until: tally.finished.unwrap_or(run.summary.end).max(from + Span(1)),
+        })
+    };
+    let senders = most_senders(run, &inbound.filter_map(life).collect::<Vec<_>>());
+    let receiver = &topology.node(host).name;
     let message = format!(
         "Incast: {} hosts sent to {receiver} at once and shared its {} link, whose queue at {} reached {}.",
-        grouped(spot.senders),
+        grouped(senders),
         topology.cable(spot.port).rate,
         topology.port_name(spot.port),
         spot.queue(run)
@@ -208,6 +224,12 @@ fn bottleneck(run: &Analysis, spots: &[&Hotspot<'_>]) -> Finding {
     let (spot, topology) = (spots[0], &run.plan.topology);
     let rate = topology.cable(spot.port).rate;
     let worst = spot.losses.iter().max_by_key(|loss| loss.time).unwrap_or(&spot.losses[0]);
+    let is_diffuse = spot.cost < spots.iter().map(|spot| spot.cost).sum::<f64>() / 10.0;
+    let opening =
+        if is_diffuse { "No one link is the bottleneck. The worst is" } else { "The bottleneck is" };
+    let used = use_during(run, spot.port, worst)
+        .map(|used| format!(", while {:.0}% used", 100.0 * used))
+        .unwrap_or_default();
     let degraded = run.plan.faults.slowest_rate(spot.port);
     let queue = if topology.node(spot.port.node).is_host() {
         String::new()
@@ -215,12 +237,20 @@ fn bottleneck(run: &Analysis, spots: &[&Hotspot<'_>]) -> Finding {
         format!(", and queued up to {}", spot.queue(run))
     };
     let message = format!(
-        "The bottleneck is {}: at {} it slowed {}, was {:.0}% used meanwhile{queue}.",
+        "{opening} {}: at {} it slowed {}{used}{queue}.",
         topology.direction_name(spot.port),
         degraded.map_or(rate.to_string(), |slow| format!("{slow}, degraded from {rate},")),
         counted(spot.losses.len(), "flow"),
-        100.0 * use_between(run, spot.port, worst.from, worst.until),
     );
+    if degraded.is_some() {
+        let is_avoidable = !run.plan.fabric.spreads_flows()
+            && ![spot.port.node, topology.port(spot.port).peer.node]
+                .iter()
+                .any(|&node| topology.node(node).is_host());
+        let setting = is_avoidable.then(|| "fabric.load_balancing=adaptive".to_owned());
+        return finding(run, "bottleneck", message, spots)
+            .advise("Mend the link, or steer traffic off it.", setting);
+    }
     let setting = run
         .plan
         .rate_key(topology.port(spot.port).link)

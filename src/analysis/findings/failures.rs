@@ -90,7 +90,7 @@ fn unfinished(run: &Analysis) -> Vec<Finding> {
             Fate::ReceiverNotReady => {
                 "Post receives sooner, or raise fabric.queue_pair.rnr_retry_limit or fabric.uet.overflow_buffer."
             }
-            Fate::Lost => "Use a reliable service, or a lossless fabric.",
+            Fate::Lost => "Use a reliable service.",
             Fate::Stalled => "Give the `down` fault a duration, or lower the loss.",
             Fate::NeverTriggered => {
                 "Check that the flows which signal it finish, and do not wait for it in turn."

@@ -52,7 +52,7 @@ pub(super) fn find(run: &Analysis, blame: &Blame, port: End, losses: &[Loss]) ->
         format!("{} sent at {}", topology.node(run.plan.flow(loss.flow).source).name, Rate(rate as u64))
     };
     let message = format!(
-        "{} flows shared {} unevenly: {} while {} (Jain's index {jain:.2}).",
+        "{} flows shared {} unevenly from {from} to {until}: {} while {} (Jain's index {jain:.2}).",
         rivals.len(),
         topology.direction_name(port),
         share(fastest),

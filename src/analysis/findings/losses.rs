@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{Finding, remedies, some_of};
 use crate::analysis::Analysis;
-use crate::scenario::fabric::FlowControl;
+use crate::scenario::fabric::{FlowControl, Placement};
 use crate::sim::DropCause;
 use crate::topology::End;
 use crate::units::{Bytes, Span, counted, grouped};
@@ -28,7 +28,8 @@ fn waste(run: &Analysis) -> Option<Finding> {
     let is_resending = needless > lost && needless * 50 > packets.data;
     let round_trip = run.flows.iter().map(|flow| flow.breakdown.propagation).max().unwrap_or_default();
     let shorter = (round_trip * 20).max(Span::micros(500));
-    let is_waiting = lost > 0 && waited > recovery / 2.0 && shorter < timeout;
+    let has_recovered = run.record.flows.iter().any(|tally| tally.timeouts > 0 && tally.finished.is_some());
+    let is_waiting = lost > 0 && has_recovered && waited > recovery / 2.0 && shorter < timeout;
     let evidence =
         json!({ "retransmitted": packets.retransmitted, "lost": lost, "timeouts": packets.timeouts });
     if is_waiting {
@@ -49,24 +50,27 @@ fn waste(run: &Analysis) -> Option<Finding> {
         grouped(lost),
         100.0 * packets.retransmitted as f64 / packets.data.max(1) as f64
     );
-    let (advice, setting) = match (lost, is_queue_pair) {
-        (0, true) => (
-            "The timeout fires while packets are only queued.",
-            Some(format!("fabric.queue_pair.ack_timeout={}", (timeout * 16).exact())),
-        ),
-        (0, false) => ("The timeout fires while packets are only queued: lengthen it.", None),
-        _ if run.summary.drops["buffer_full"] == packets.dropped => (
-            "Going back resends all that was in flight, so avoid the loss.",
-            Some("fabric.flow_control=pfc".to_owned()),
-        ),
-        _ if run.summary.drops["headroom"] == packets.dropped => (
-            "Going back resends all that was in flight, so avoid the loss.",
-            Some("fabric.pfc.headroom=auto".to_owned()),
-        ),
-        _ => (
-            "Going back resends all that was in flight, so repair losses on the link.",
-            Some("fabric.link_retry=true".to_owned()),
-        ),
+    let is_early = run.plan.workload.flows.iter().any(|flow| flow.receive_delay > Span::ZERO);
+    let going_back = "Going back resends all that was in flight, so avoid the loss.";
+    let (advice, setting) = match (lost, packets.timeouts) {
+        (0, _) if is_early => ("Sends came before their receives were posted: post them sooner.", None),
+        (0, 0) => ("Packets arrived out of order, and were taken for lost.", None),
+        (_, 1..) if !is_queue_pair => {
+            let longer = format!("fabric.uet.timeout={}", (fabric.uet.timeout * 4).exact());
+            ("The timeout fires for packets that are only queued.", Some(longer))
+        }
+        _ if !is_queue_pair => {
+            ("Ordered delivery, or fast loss detection, resends more than was lost.", None)
+        }
+        (0, _) => {
+            let longer = format!("fabric.queue_pair.ack_timeout={}", (timeout * 16).exact());
+            ("The timeout fires for packets that are only queued.", Some(longer))
+        }
+        _ => {
+            let cause =
+                DropCause::ALL.into_iter().max_by_key(|cause| run.summary.drops[cause.key()].as_u64());
+            (going_back, cause.and_then(|cause| cure(run, cause).2).map(String::from))
+        }
     };
     let cost = recovery * needless as f64 / packets.retransmitted.max(1) as f64;
     is_resending
@@ -94,42 +98,13 @@ fn drops(run: &Analysis, cause: DropCause) -> Option<Finding> {
     if cause == DropCause::Headroom {
         return Some(headroom(run, worst, &places, total).costing(cost));
     }
-    let fabric = &run.plan.fabric;
-    let (reason, advice, setting) = match cause {
-        DropCause::BufferFull if fabric.flow_control == FlowControl::None => {
-            ("a full buffer", "Make the fabric lossless.", Some("fabric.flow_control=pfc"))
-        }
-        DropCause::BufferFull => {
-            ("a full buffer", "Put the class in fabric.classes.lossless, or give its queue more room.", None)
-        }
-        DropCause::Loss => {
-            ("injected loss", "Let each link repair its own losses.", Some("fabric.link_retry=true"))
-        }
-        DropCause::BitErrors => {
-            ("bit errors", "Let each link repair its own losses.", Some("fabric.link_retry=true"))
-        }
-        DropCause::LinkDown | DropCause::NoRoute => {
-            let reason =
-                if cause == DropCause::LinkDown { "a link that was down" } else { "want of a route" };
-            (
-                reason,
-                "Reroute sooner; a host with one cable has no other way.",
-                Some("fabric.reconvergence=1us"),
-            )
-        }
-        DropCause::Lifetime => (
-            "the head-of-queue lifetime",
-            "Let packets wait for longer.",
-            Some("fabric.buffer.lifetime=none"),
-        ),
-        _ => (
-            "a NIC that does not know trimmed packets",
-            "Switch trimming on in the hosts too.",
-            Some("fabric.trimming=true"),
-        ),
+    let (reason, advice, setting) = cure(run, cause);
+    // A packet with no route never had an output.
+    let place = |end| match cause {
+        DropCause::NoRoute => format!("on arrival at {}", topology.port_name(end)),
+        _ => topology.direction_name(end),
     };
-    let listed =
-        some_of(places.iter().map(|&(end, count)| format!("{} ({count})", topology.direction_name(end))), 3);
+    let listed = some_of(places.iter().map(|&(end, count)| format!("{} ({count})", place(end))), 3);
     let message = format!("{} dropped for {reason}: {listed}.", counted(total, "packet"));
     let finding =
         Finding::new("drops", message, json!({ "cause": cause.key(), "packets": total, "ports": ports }));
@@ -163,7 +138,49 @@ fn headroom(run: &Analysis, worst: End, places: &[(End, u64)], total: u64) -> Fi
         })
     };
     let evidence = json!({ "packets": total, "shortfall_bytes": shortfall, "ports": places.iter().take(20).map(port).collect::<Vec<_>>() });
-    Finding::new("headroom", message, evidence)
-        .urgent()
-        .advise("Size the headroom for each link.", ["fabric.pfc.headroom=auto".to_owned()])
+    let (_, advice, setting) = cure(run, DropCause::Headroom);
+    Finding::new("headroom", message, evidence).urgent().advise(advice, setting.map(String::from))
+}
+
+/// A cause in words, the advice, and the setting that carries it out.
+fn cure(run: &Analysis, cause: DropCause) -> (&'static str, &'static str, Option<&'static str>) {
+    let fabric = &run.plan.fabric;
+    let (mend, retry) = match fabric.link_retry {
+        Placement::Everywhere(true) => ("Mend the link: its replays were lost too.", None),
+        _ => ("Let each link repair its own losses.", Some("fabric.link_retry=true")),
+    };
+    // Rerouting helps only where some flow got through in the end, and routing had anything to do.
+    let is_slow = fabric.reconvergence.0.is_none_or(|delay| delay > Span::micros(1))
+        && !run.summary.reroutes.is_empty();
+    let has_way_round =
+        run.record.flows.iter().any(|tally| tally.retransmitted > 0 && tally.finished.is_some());
+    let (reroute, sooner) = match is_slow && has_way_round {
+        true => ("Reroute sooner, so that fewer are lost.", Some("fabric.reconvergence=1us")),
+        false => ("Mend the link, or give the hosts another way.", None),
+    };
+    match cause {
+        DropCause::BufferFull if fabric.flow_control == FlowControl::None => {
+            ("a full buffer", "Make the fabric lossless.", Some("fabric.flow_control=pfc"))
+        }
+        DropCause::BufferFull => {
+            ("a full buffer", "Put the class in fabric.classes.lossless, or give its queue more room.", None)
+        }
+        DropCause::Headroom => {
+            ("too little headroom", "Size the headroom for each link.", Some("fabric.pfc.headroom=auto"))
+        }
+        DropCause::Loss => ("injected loss", mend, retry),
+        DropCause::BitErrors => ("bit errors", mend, retry),
+        DropCause::LinkDown => ("a link that was down", reroute, sooner),
+        DropCause::NoRoute => ("want of a route", "Mend the link, or give the hosts another way.", None),
+        DropCause::Lifetime => (
+            "the head-of-queue lifetime",
+            "Let packets wait for longer.",
+            Some("fabric.buffer.lifetime=none"),
+        ),
+        DropCause::UnknownTrim => (
+            "a NIC that does not know trimmed packets",
+            "Switch trimming on in the hosts too.",
+            Some("fabric.trimming=true"),
+        ),
+    }
 }

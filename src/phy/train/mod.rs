@@ -77,9 +77,8 @@ pub(crate) fn train(abilities: &[Abilities; 2], channel: &Channel, timers: Timer
     let (outage_from, outage_until) =
         channel.outage.map_or((Time::NEVER, Time::NEVER), |(from, length)| (from, from + length));
     let mut now = Time::ZERO;
-    while events.len() < MAX_EVENTS
-        && !ports.iter().all(|port| port.failures >= ATTEMPTS || port.state == State::Disabled)
-    {
+    let has_given_up = |port: &Port<'_>| port.failures >= ATTEMPTS || port.state == State::Disabled;
+    while events.len() < MAX_EVENTS && !ports.iter().all(has_given_up) {
         let moments = ports
             .iter()
             .flat_map(|port| [port.deadline, port.since + RECOGNITION])
@@ -90,6 +89,10 @@ pub(crate) fn train(abilities: &[Abilities; 2], channel: &Channel, timers: Timer
         for (side, port) in ports.iter_mut().enumerate() {
             let is_jammed = (outage_from..outage_until).contains(&now) && side == 0;
             events.extend(port.step(now, signals[1 - side].clone(), is_jammed));
+            // What fails during the burst says nothing of the link after it.
+            if (outage_from..=outage_until).contains(&now) {
+                port.failures = 0;
+            }
         }
     }
     let mut notes: Vec<_> = ports.iter().flat_map(|port| port.losses.clone()).collect();

@@ -177,7 +177,8 @@ impl<'a> Port<'a> {
             PollingActive => timers.polling,
             PollingQuiet => timers.quiet,
             Debounce => timers.debounce,
-            ConfigureReceiver => timers.configuration,
+            // The partner may still be debouncing.
+            ConfigureReceiver | WaitRemote => timers.configuration,
             _ => timers.handshake,
         };
         self.earlier_signal = self.signal();

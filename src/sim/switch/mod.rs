@@ -32,6 +32,7 @@ pub(super) struct Switch<'p> {
     routes: &'p Routes,
     salt: u64,
     is_adaptive: bool,
+    load_step_bits: u32,
     has_credits: bool,
     /// Whether a packet that cuts through may be bound for a faster port than it came in by.
     has_mixed_rates: bool,
@@ -64,6 +65,14 @@ impl<'p> Switch<'p> {
             routes: &plan.routes[0],
             salt: hash_salt(plan.seed, node),
             is_adaptive: plan.fabric.switch_choice == SwitchChoice::Adaptive,
+            load_step_bits: links
+                .ports
+                .iter()
+                .map(|port| port.byte_time.of(plan.fabric.largest_frame().into()).0)
+                .min()
+                .unwrap_or(1)
+                .ilog2()
+                + 1,
             has_credits: links.ports.iter().any(|port| port.credits.is_some()),
             has_mixed_rates: ends().any(|end| plan.ports[peer(end)].cuts_through) && ends().any(is_odd),
             pauses_whole_port: plan.fabric.flow_control == FlowControl::Pause,
@@ -100,7 +109,8 @@ impl<'p> Switch<'p> {
         self.routes.port(self.node, packet.destination, path_hash(self.salt, packet.flow, packet.entropy))
     }
 
-    /// The port that will be free first. Chance settles ties.
+    /// The port with the least to send, in steps of about a packet: finer steps would lock flows onto ports.
+    /// Chance settles ties.
     fn least_loaded(&mut self, now: Time, packet: &Packet) -> Option<PortId> {
         let choices = self.routes.choices(self.node, packet.destination);
         if choices.len() < 2 {
@@ -112,7 +122,7 @@ impl<'p> Switch<'p> {
             let port = self.links.port(id);
             let queued =
                 port.queued_bytes + u64::from(port.blocked >> packet.queue & 1) * u64::from(u16::MAX);
-            let wait = port.free_at.since(now).0 + port.byte_time.of(1).0 * queued;
+            let wait = (port.free_at.since(now).0 + port.byte_time.of(1).0 * queued) >> self.load_step_bits;
             if port.is_up && wait < best.0 {
                 best = (wait, id);
                 if wait == 0 {

@@ -169,3 +169,29 @@ fn findings_are_ranked_by_the_time_they_cost() {
         .collect();
     assert!(costs.len() >= 3 && costs.is_sorted_by(|a, b| a >= b), "{costs:?}");
 }
+
+#[test]
+fn a_lone_flow_on_a_degraded_link_blames_that_link() {
+    for (link, direction) in [("h0", "h0:1 -> leaf0:1"), ("leaf0 -> spine*", "leaf0:")] {
+        let scenario = format!(
+            "topology = {{ kind = 'leaf-spine', leaves = 2, spines = 2, hosts_per_leaf = 2 }}\n\
+             traffic = [{{ pattern = 'flow', from = 'h0', to = 'h3', size = '4MB' }}]\n\
+             fault = [{{ kind = 'degrade', link = '{link}', factor = 0.25 }}]"
+        );
+        let run = simulate(&scenario, &[]);
+        let message = run.finding("bottleneck").unwrap()["message"].as_str().unwrap();
+        assert!(message.contains(&format!("is {direction}")) && message.contains("degraded"), "{message}");
+        assert_eq!(run.finding("ecmp-collision"), None);
+    }
+}
+
+#[test]
+fn an_incast_is_named_whatever_it_loses_and_whatever_comes_later() {
+    let late = incast(8, "2MB")
+        .replace("}]", "}, { pattern = 'flow', from = 'h1', to = 'h2', size = 1, start = '1s' }]");
+    for setting in ["fabric.kind=roce", "fabric.flow_control=none", "fabric.kind=ultra-ethernet"] {
+        let run = simulate(&late, &[setting]);
+        assert!(run.finding("incast").unwrap()["message"].as_str().unwrap().contains("8 hosts"));
+        assert_eq!(run.finding("under-used"), None);
+    }
+}

@@ -191,3 +191,20 @@ fn permutations_on_real_clusters_drop_nothing() {
         assert_eq!((run.number("packets.dropped"), run.number("packets.retransmitted")), (0.0, 0.0));
     }
 }
+
+#[test]
+fn adaptive_routing_loads_equal_links_evenly() {
+    let run = simulate("permutation", &[INFINIBAND, "traffic.0.size=8MB"]);
+    let ports = run
+        .column("ports.csv", "peer")
+        .into_iter()
+        .zip(run.column("ports.csv", "node"))
+        .zip(run.numbers("ports.csv", "tx_bytes"));
+    let loads: Vec<_> = ports
+        .filter(|((peer, node), _)| peer.starts_with("leaf") && node.starts_with("spine"))
+        .map(|(_, bytes)| bytes)
+        .collect();
+    let mean = loads.iter().sum::<f64>() / loads.len() as f64;
+    let deviation = (loads.iter().map(|load| (load - mean).powi(2)).sum::<f64>() / loads.len() as f64).sqrt();
+    assert!(deviation < 0.08 * mean, "{deviation} of {mean}");
+}
