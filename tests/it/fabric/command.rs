@@ -90,7 +90,7 @@ fn wrong_requests_are_refused_with_a_remedy() {
 #[test]
 fn a_description_cannot_drive_the_terminal() {
     let lab = Lab::new();
-    lab.write("dump", std::fs::read_to_string(CLUSTER).unwrap().replace("node07", "node\x1b[2J"));
+    lab.write("dump", std::fs::read_to_string(CLUSTER).unwrap().replace("node07", "node\x1b]2J"));
     let text = lab.rdmalab(&["fabric", "check", "dump"]).with_status(1).stdout;
     assert!(text.contains("node_2J_mlx5_0") && !text.contains('\x1b'));
 }

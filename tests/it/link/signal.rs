@@ -33,7 +33,7 @@ fn the_fec_mode_sets_the_links_delay() {
 #[test]
 fn a_worse_link_retrains_and_a_hopeless_one_flaps() {
     let retraining = simulate(
-        &scenario("400MB", "ber = 1.8e-3\nfec = 'rs544'\nretrain_time = '3us'\nduration = '20ms'"),
+        &scenario("400MB", "ber = 1.8e-3\nfec = 'rs544'\nretrain_time = '400ns'\nduration = '20ms'"),
         &[],
     );
     assert!(retraining.number("drops.link_down") > 0.0 && retraining.summary["reroutes"][0].is_null());
