@@ -180,7 +180,9 @@ pub(super) fn check_combination(fabric: &Fabric) -> Keyed<()> {
     require(delivery.has_context() || !has_credit(fabric), "congestion_control", cause, "use `nscc`")?;
     let cause = "ROD drops every packet that adaptive routing reorders";
     let reorders = delivery == Mode::Rod && fabric.switch_choice == SwitchChoice::Adaptive;
-    require(!reorders, "load_balancing", cause, "use `ecmp`, or delivery `rud`")?;
+    let key =
+        if fabric.load_balancing == LoadBalancing::Adaptive { "load_balancing" } else { "switch_choice" };
+    require(!reorders, key, cause, "choose one that is not `adaptive`, or delivery `rud`")?;
     let cause = "Ultra Ethernet has no queue pairs";
     require(
         fabric.queue_pair.service == Service::Rc,
@@ -329,13 +331,14 @@ fn config(fabric: &Fabric, profile: Profile, rate: Rate) -> Config {
         mtu: fabric.mtu.0 as u32,
         overhead: fabric.framing.header.into(),
     };
-    let initial_window = settings.initial_window.0.map_or(path.max_window() as u64, |bytes| bytes.0);
+    let initial_window = settings.initial_window.0.map(|bytes| bytes.0);
     // One round trip of eager data covers the wait for the target's request.
     let eager_bytes = settings.eager_size.0.map_or(path.bdp() as u64, |bytes| bytes.0);
     Config {
         path,
         profile,
-        window: has_window(fabric).then(|| nscc::Tuning::new(&path, settings.target_delay, initial_window)),
+        window: has_window(fabric)
+            .then(|| nscc::Tuning::new(&path, settings.target_delay, fabric.ack_every, initial_window)),
         credit: has_credit(fabric),
         oversubscription: if has_window(fabric) { 1.0 } else { settings.oversubscription },
         spraying: match fabric.host_entropy {

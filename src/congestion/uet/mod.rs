@@ -29,7 +29,7 @@ impl Path {
         self.rate.bytes_in(self.round_trip) as f64
     }
 
-    /// The largest window, and the credit that a sender starts with.
+    /// The credit that a sender starts with, and the largest window unless that is only a few packets.
     pub fn max_window(&self) -> f64 {
         (1.5 * self.bdp()).max(self.packet_bytes().into())
     }

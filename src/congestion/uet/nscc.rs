@@ -17,11 +17,12 @@ const QUICK_ADAPT_SHARE: f64 = 0.125;
 /// Constants that all contexts of a host share. Windows are in bytes and times in picoseconds.
 #[derive(Clone, Debug)]
 pub(crate) struct Tuning {
-    round_trip: Span,
     target: Span,
     packet: f64,
-    initial_window: f64,
-    max_window: f64,
+    initial_window: Option<f64>,
+    path: Path,
+    /// What a window needs beyond the round trip, for the packets that wait for a shared acknowledgement.
+    held_back: f64,
     proportional_gain: f64,
     fair_gain: f64,
     fast_gain: f64,
@@ -29,22 +30,28 @@ pub(crate) struct Tuning {
 }
 
 impl Tuning {
-    /// `target` is the queueing delay to settle at.
-    pub fn new(path: &Path, target: Span, initial_window: u64) -> Self {
+    /// `target` is the queueing delay to settle at. The first window is the largest, unless one is given.
+    pub fn new(path: &Path, target: Span, ack_every: u32, initial_window: Option<u64>) -> Self {
         let scale = path.bdp() / REFERENCE_BDP;
         let step = f64::from(path.mtu) * scale;
         let packet = f64::from(path.packet_bytes());
         Self {
-            round_trip: path.round_trip,
             target,
             packet,
-            initial_window: (initial_window as f64).max(packet),
-            max_window: path.max_window(),
+            initial_window: initial_window.map(|bytes| (bytes as f64).max(packet)),
+            path: *path,
+            held_back: (f64::from(ack_every) + 1.0) * packet,
             proportional_gain: 4.0 * step / REFERENCE_DELAY.0 as f64,
             fair_gain: 5.0 * step,
             fast_gain: 0.25 * scale,
             periodic_increase: 0.15 * step,
         }
+    }
+
+    /// The largest window towards a peer that is `round_trip` away.
+    pub fn ceiling(&self, round_trip: Span) -> f64 {
+        let share = round_trip.0 as f64 / self.path.round_trip.0 as f64;
+        (self.path.max_window() * share).max(self.path.bdp() * share + self.held_back)
     }
 }
 
@@ -87,10 +94,11 @@ struct QuickAdapt {
 
 impl Nscc {
     pub fn new(tuning: &Tuning) -> Self {
+        let max_window = tuning.ceiling(tuning.path.round_trip);
         Self {
-            window: tuning.initial_window,
-            max_window: tuning.max_window,
-            base_round_trip: tuning.round_trip,
+            window: tuning.initial_window.unwrap_or(max_window.floor()),
+            max_window,
+            base_round_trip: tuning.path.round_trip,
             average_delay: 0.0,
             increase: 0.0,
             bytes_since_adjustment: 0.0,
@@ -135,7 +143,7 @@ impl Nscc {
     pub fn on_trim(&mut self, tuning: &Tuning, now: Time, bytes: u32, in_flight: i64, credited: bool) {
         self.quick.bytes_to_ignore -= i64::from(bytes);
         self.quick.armed = true;
-        self.average(tuning.round_trip);
+        self.average(tuning.path.round_trip);
         if !self.quick_adapt(tuning, now, true, true, in_flight) && !credited {
             self.on_loss(tuning, bytes);
         }
@@ -150,8 +158,7 @@ impl Nscc {
     pub fn on_round_trip(&mut self, tuning: &Tuning, sample: Span) {
         if sample < self.base_round_trip {
             self.base_round_trip = sample;
-            let share = sample.0 as f64 / tuning.round_trip.0 as f64;
-            self.max_window = (tuning.max_window * share).max(tuning.packet);
+            self.max_window = tuning.ceiling(sample);
         }
     }
 
@@ -219,7 +226,7 @@ impl Nscc {
     }
 
     fn adjust(&mut self, tuning: &Tuning, now: Time) {
-        let period_over = now.since(self.adjusted_at) > tuning.round_trip;
+        let period_over = now.since(self.adjusted_at) > tuning.path.round_trip;
         if period_over || self.bytes_since_adjustment > 8.0 * tuning.packet {
             self.window += self.increase / self.window;
             if period_over {
@@ -245,7 +252,7 @@ mod tests {
     const TARGET: Span = Span::micros(9);
 
     fn start(window: u64) -> (Tuning, Nscc) {
-        let tuning = Tuning::new(&TEST_PATH, TARGET, window);
+        let tuning = Tuning::new(&TEST_PATH, TARGET, 4, Some(window));
         let nscc = Nscc::new(&tuning);
         (tuning, nscc)
     }
@@ -276,6 +283,14 @@ mod tests {
     fn an_empty_network_opens_the_window_fast_and_no_further_than_its_limit() {
         assert_eq!(after(70, false, Span::ZERO), 938_016);
         assert!(after(70, false, Span::micros(2)) < 400_000);
+    }
+
+    #[test]
+    fn a_near_peer_leaves_room_for_packets_that_share_an_acknowledgement() {
+        let (tuning, mut nscc) = start(900_000);
+        let round_trip = Some(Span::nanos(100));
+        nscc.on_ack(&tuning, Time(1), Feedback { new_bytes: 4160, marked: false, round_trip, in_flight: 0 });
+        assert!(nscc.window().abs_diff(5000 + 5 * 4160) <= 1, "{}", nscc.window());
     }
 
     #[test]

@@ -37,6 +37,17 @@ pub(crate) struct Config {
 }
 
 impl Config {
+    /// How much the target takes in before it answers unasked.
+    #[inline]
+    pub(super) fn bytes_per_ack(&self) -> u32 {
+        self.ack_every.saturating_mul(self.path.packet_bytes())
+    }
+
+    /// How long an answer takes under normal load.
+    pub(super) fn patience(&self) -> Span {
+        self.path.round_trip + self.target_delay
+    }
+
     /// The wait for an answer after `attempts` have gone unanswered.
     #[inline]
     pub(super) fn backoff(&self, attempts: u8) -> Span {

@@ -1,6 +1,6 @@
 //! Every operation, delivery mode and controller, on a fabric that loses packets.
 
-use super::{fct, packets, run, summary};
+use super::{fct, numbers, packets, run, summary};
 use crate::support::{Lab, assert_within};
 
 const SCENARIO: &str = r#"
@@ -145,5 +145,62 @@ fn lossless_links_neither_trim_nor_resend() {
     for control in ["fabric.flow_control=credit", "fabric.flow_control=pfc", "fabric.credits=true"] {
         let summary = summary(&lab(), &[control, "traffic.0.pattern=incast", "traffic.0.size=5MB"]);
         assert_eq!(["dropped", "trimmed", "retransmitted"].map(|kind| packets(&summary, kind)), [0; 3]);
+    }
+}
+
+fn star(traffic: &str) -> Lab {
+    let lab = Lab::new();
+    let network = "topology = { kind = \"star\", hosts = 33 }\nfabric = { kind = \"ultra-ethernet\" }";
+    lab.write("s.toml", format!("{network}\ntraffic = [{{ {traffic} }}]\n"));
+    lab
+}
+
+/// The summary of a run in which nothing may time out or go twice.
+#[track_caller]
+fn undisturbed(lab: &Lab, settings: &[&str]) -> serde_json::Value {
+    let summary = summary(lab, settings);
+    let timeouts: f64 = numbers(lab, "timeouts").iter().sum();
+    assert_eq!((timeouts, packets(&summary, "retransmitted")), (0.0, 0), "{settings:?}");
+    summary
+}
+
+#[test]
+fn lossless_incasts_never_wait_for_a_timeout() {
+    let lab = star(r#"pattern = "incast", size = "1MB""#);
+    for senders in [8, 23, 32] {
+        let hosts = format!("topology.hosts={}", senders + 1);
+        for control in ["fabric.credits=true", "fabric.flow_control=pfc"] {
+            for gbps in [10, 100, 400] {
+                let summary = undisturbed(&lab, &[&hosts, control, &format!("topology.rate={gbps}G")]);
+                let drain = f64::from(senders) * 8e3 / f64::from(gbps);
+                assert!(fct(&summary, "max") < 1.5 * drain, "{hosts} {control} {gbps}G");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_lone_flow_runs_at_line_rate_when_a_round_trip_is_a_few_packets() {
+    let lab = star(r#"pattern = "flow", from = "h0", to = "h1", size = "2MB""#);
+    let cases: [&[&str]; 8] = [
+        &["topology.rate=1G"],
+        &["topology.rate=1G", "fabric.ack_every=1"],
+        &["topology.rate=1G", "fabric.flow_control=pfc", "traffic.0.operation=rendezvous-send"],
+        &["topology.rate=10G"],
+        &["topology.rate=10G", "fabric.ack_every=16"],
+        &["topology.rate=25G", "topology.length=3m"],
+        &["topology.rate=40G", "topology.length=3m"],
+        &["topology.rate=100G", "topology.length=3m", "fabric.mtu=9000"],
+    ];
+    for settings in cases {
+        let slowdown = undisturbed(&lab, settings)["slowdown"]["max"].as_f64().unwrap();
+        assert!(slowdown < 1.02, "{settings:?}: {slowdown}");
+    }
+}
+
+#[test]
+fn refusing_adaptive_routing_under_rod_names_the_key_that_was_set() {
+    for key in ["load_balancing", "switch_choice"] {
+        run(&lab(), &["fabric.uet.delivery=rod", &format!("fabric.{key}=adaptive")]).refused(&[key, "ROD"]);
     }
 }

@@ -84,7 +84,7 @@ impl Receiver {
         self.arrivals.insert(self.widen(request.psn));
         self.owes_ack |= request.ack_requested;
         let gaps_closed = self.arrivals.held == 0 && std::mem::take(&mut self.owes_ack);
-        let enough = self.unacknowledged_bytes >= config.ack_every.saturating_mul(config.path.packet_bytes());
+        let enough = self.unacknowledged_bytes >= config.bytes_per_ack();
         enough || marked || request.ack_requested || gaps_closed || !self.answered
     }
 

@@ -50,6 +50,8 @@ pub(in crate::transport::uet) struct Sender {
     pub(super) first: u64,
     pub(super) queue: Queue,
     pub(super) outstanding: Outstanding,
+    /// The PSN of the latest transmission, if that asked for an acknowledgement.
+    pub(super) asking: Option<u64>,
     /// The highest count that the target has reported.
     pub(super) received_bytes: u32,
     /// The base and bitmap of the latest SACK.
@@ -79,6 +81,7 @@ impl Sender {
             first,
             queue: Queue::default(),
             outstanding: Outstanding::new(first),
+            asking: None,
             received_bytes: 0,
             last_sack: (first, 0),
             nacks_since_progress: 0,
@@ -165,6 +168,7 @@ impl Sender {
         request.retransmitted = lost.is_some();
         request.ack_requested |=
             last || lost.is_some() || self.window.as_ref().is_some_and(filled) || !self.has_psn_left();
+        self.asking = request.ack_requested.then_some(psn);
         let released = self.released.unwrap_or(now);
         Transmit { peer: self.route.peer, entropy, request, ses, payload, released }
     }

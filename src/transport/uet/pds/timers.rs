@@ -21,6 +21,8 @@ pub(super) struct Timers {
     probe: Time,
     /// When to ask for credit, to close an idle context, or to repeat the close.
     chore: Time,
+    /// When to ask for an acknowledgement that would not come by itself.
+    reminder: Time,
     probed_at: Time,
     /// Reordering has been judged for the PSNs below this.
     judged: u64,
@@ -28,6 +30,8 @@ pub(super) struct Timers {
     unanswered: u8,
     /// Credit requests since the last new credit.
     fruitless: u8,
+    /// Reminders in the present wait.
+    reminders: u8,
 }
 
 impl Timers {
@@ -37,10 +41,12 @@ impl Timers {
             loss: never,
             probe: never,
             chore: never,
+            reminder: never,
             probed_at: never,
             judged: first,
             unanswered: 0,
             fruitless: 0,
+            reminders: 0,
         }
     }
 
@@ -76,8 +82,28 @@ impl Sender {
                 self.starved().then(|| config.backoff(self.timers.fruitless))
             };
             self.timers.chore = wait.map_or(Time::NEVER, |wait| self.timers.chore.min(now + wait));
+            if self.waits_unasked(config) {
+                // A reminder can overtake the data, so it is repeated, ever more slowly.
+                let wait = config.patience() * (1 << self.timers.reminders.min(6));
+                self.timers.reminder = self.timers.reminder.min(now + wait);
+            } else {
+                (self.timers.reminder, self.timers.reminders) = (Time::NEVER, 0);
+            }
         }
-        self.timers.loss.min(self.timers.probe).min(self.timers.chore)
+        self.timers.loss.min(self.timers.probe).min(self.timers.chore).min(self.timers.reminder)
+    }
+
+    /// Whether the window has closed behind packets that are too few to be acknowledged, and did not ask
+    /// to be. Fast loss detection's probes, while they run, fetch that acknowledgement anyway.
+    #[inline]
+    fn waits_unasked(&mut self, config: &Config) -> bool {
+        self.outstanding.in_flight < config.bytes_per_ack().into()
+            && self.asking.is_none_or(|psn| self.outstanding.flying(psn).is_none())
+            && self.backlog() > 0
+            && self.sendable(config).is_none()
+            && self.route.mode.has_context()
+            && self.timers.probe == Time::NEVER
+            && !(self.starved() || self.stalled)
     }
 
     /// Whether the endpoint will wake it in time for its packets in flight.
@@ -107,6 +133,10 @@ impl Sender {
             self.do_chore(config, semantics, now)?
         } else if self.timers.probe <= now {
             self.probe(config, now)?
+        } else if self.timers.reminder <= now {
+            self.timers.reminder = Time::NEVER;
+            self.timers.reminders = self.timers.reminders.saturating_add(1);
+            Control::Probe(self.request(self.next_psn()))
         } else {
             return None;
         };
@@ -157,9 +187,11 @@ impl Sender {
     /// is an old one when a probe finds the queues short.
     pub(super) fn detect_losses(&mut self, config: &Config, now: Time, ack: &Ack, answered: u64) {
         let path = &config.path;
-        let patience = path.round_trip + config.target_delay;
+        let patience = config.patience();
+        let ceiling =
+            config.window.as_ref().map_or(path.max_window(), |tuning| tuning.ceiling(path.round_trip));
         let window = self.window.as_ref().map_or(f64::MAX, |nscc| 1.5 * nscc.window() as f64);
-        let reordering = ((window.min(path.max_window()) / f64::from(path.mtu)) as u64).max(LEAST_REORDERING);
+        let reordering = ((window.min(ceiling) / f64::from(path.mtu)) as u64).max(LEAST_REORDERING);
         let range = self.outstanding.range();
         if ack.echo == Echo::Probe {
             let probed_at = std::mem::replace(&mut self.timers.probed_at, Time::NEVER);

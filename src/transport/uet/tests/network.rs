@@ -16,7 +16,7 @@ pub fn config(window: bool, credit: bool) -> Config {
     Config {
         path: PATH,
         profile: Profile::Hpc,
-        window: window.then(|| nscc::Tuning::new(&PATH, target_delay, PATH.max_window() as u64)),
+        window: window.then(|| nscc::Tuning::new(&PATH, target_delay, 4, None)),
         credit,
         oversubscription: 1.0,
         spraying: Spraying::Oblivious,
