@@ -84,6 +84,12 @@ impl ShortestPaths {
         Ok(Self { homes, rows })
     }
 
+    #[inline]
+    pub fn row(&self, node: NodeId) -> (&[u32], &[PortId]) {
+        let row = &self.rows[node as usize];
+        (&row.set_of, &row.sets)
+    }
+
     /// The ports of `node` that start a shortest path to the host `destination`.
     #[inline(always)]
     pub fn choices(&self, node: NodeId, destination: NodeId) -> &[PortId] {

@@ -49,6 +49,12 @@ impl Routes {
         Ok(Self { shortest, tables })
     }
 
+    /// The memory that a switch reads to find shortest paths.
+    #[inline]
+    pub fn row(&self, switch: NodeId) -> Option<(&[u32], &[PortId])> {
+        Some(self.shortest.as_ref()?.row(switch))
+    }
+
     pub fn tables(&self) -> Option<&Tables> {
         self.tables.as_ref()
     }

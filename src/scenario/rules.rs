@@ -138,7 +138,16 @@ pub(super) fn check_combination(fabric: &Fabric) -> Verdict {
     }
     let remedy = "remove this key, or use kind = \"ultra-ethernet\"";
     let cause = "a queue pair keeps to one entropy value, and cannot spray";
-    require(fabric.host_entropy == HostEntropy::Single, "load_balancing", cause, remedy)?;
+    let is_single = matches!(
+        fabric.load_balancing,
+        LoadBalancing::Ecmp | LoadBalancing::Static | LoadBalancing::Adaptive
+    );
+    require(
+        fabric.host_entropy == HostEntropy::Single,
+        if is_single { "host_entropy" } else { "load_balancing" },
+        cause,
+        remedy,
+    )?;
     require(fabric.recovery == Recovery::GoBackN, "recovery", "a queue pair recovers by going back", remedy)?;
     let own = if is_infiniband { CongestionControl::Fecn } else { CongestionControl::Dcqcn };
     let cause = format!("`{}` does not run on {}", fabric.congestion_control, fabric.kind.title());

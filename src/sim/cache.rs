@@ -2,13 +2,15 @@
 
 const LINE_BYTES: usize = 64;
 
-/// Starts to load a slice, or of each item that spans several lines the first.
+/// Starts to load every line of a value.
 #[inline(always)]
-pub(super) fn prefetch<T>(items: &[T]) {
-    let stride = (LINE_BYTES / size_of::<T>()).max(1);
-    let mut index = 0;
-    while index < items.len() {
-        prefetch_index::prefetch_index(items, index);
-        index += stride;
+pub(super) fn prefetch<T: ?Sized>(value: &T) {
+    // The index may lie beyond the slice, so an empty one reaches any address.
+    let origin: &[u8] = &[];
+    let start = std::ptr::from_ref(value).addr();
+    let mut line = start & !(LINE_BYTES - 1);
+    while line < start + size_of_val(value) {
+        prefetch_index::prefetch_index(origin, line.wrapping_sub(origin.as_ptr().addr()));
+        line += LINE_BYTES;
     }
 }

@@ -1,5 +1,6 @@
 //! What the engine sees of a switch or a host.
 
+use super::cache::prefetch;
 use super::engine::Outbox;
 use super::link::Links;
 use super::nic::Nic;
@@ -31,6 +32,39 @@ impl<'p> Node<'p> {
 
     pub fn next_timer(&self) -> Time {
         self.links().timers.next().0
+    }
+
+    #[inline]
+    pub fn prefetch_self(&self) {
+        match self {
+            Self::Switch(switch) => prefetch(&**switch),
+            Self::Nic(nic) => prefetch(&**nic),
+        }
+    }
+
+    /// Whether a visit with this many chunks of mail will touch most ports.
+    #[inline]
+    fn is_busy(&self, chunks: usize) -> bool {
+        self.links().ports.len() <= 16 * chunks + 1
+    }
+
+    #[inline]
+    pub fn prefetch_tables(&self, chunks: usize) {
+        if self.is_busy(chunks) {
+            self.links().prefetch_ports();
+        }
+        if let Self::Nic(nic) = self {
+            nic.prefetch_stations();
+        }
+    }
+
+    #[inline]
+    pub fn prefetch_work(&self, chunks: usize) {
+        match self {
+            Self::Switch(switch) if self.is_busy(chunks) => switch.prefetch_work(),
+            Self::Switch(_) => {}
+            Self::Nic(nic) => nic.prefetch_transports(),
+        }
     }
 }
 

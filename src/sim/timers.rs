@@ -22,7 +22,7 @@ impl Timers {
 
     #[inline]
     pub fn prefetch(&self) {
-        super::cache::prefetch(&self.tree);
+        super::cache::prefetch(&*self.tree);
     }
 
     #[inline]

@@ -10,9 +10,11 @@ use crate::sim::packet::Packet;
 use crate::topology::PortId;
 use crate::units::Time;
 
+/// A time, a node, and an arrival's port and packet. A timer has none, and so goes before the arrivals of its instant.
+type Event = (Time, usize, Option<(PortId, usize)>);
+
 pub(in crate::sim) fn run(mut nodes: Vec<Node<'_>>, limit: Time) -> Ending<'_> {
-    // A timer has no arrival, and so sorts before the arrivals of its instant.
-    let mut events: BinaryHeap<Reverse<(Time, usize, Option<(PortId, usize)>)>> =
+    let mut events: BinaryHeap<Reverse<Event>> =
         nodes.iter().enumerate().map(|(id, node)| Reverse((node.next_timer(), id, None))).collect();
     let mut packets = slab::Slab::<Packet>::new();
     let mut out = Outbox::new(nodes.len());

@@ -3,8 +3,6 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
-use prefetch_index::prefetch_index;
-
 use super::outbox::{CHUNK_BITS, Chunk, Outbox, Parcel};
 use crate::sim::cache::prefetch;
 use crate::sim::node::{Actor, Node};
@@ -110,13 +108,7 @@ impl<'p> Worker<'p> {
         let near = end + (end - start) * NEAR_WINDOWS;
         self.earliest_due = Time::NEVER;
         for (turn, &index) in visiting.iter().enumerate() {
-            // Memory, not arithmetic, sets the pace: ask for what the next visits will touch first.
-            if let Some(&later) = visiting.get(turn + 2) {
-                prefetch_index(&self.slots, later as usize);
-            }
-            if let Some(&next) = visiting.get(turn + 1) {
-                self.slots[next as usize].prefetch();
-            }
+            self.prefetch(&visiting[turn..]);
             let slot = &mut self.slots[index as usize];
             slot.visit(start, end, near, &mut self.keys, &mut self.out);
             slot.is_due = slot.wake < end + (end - start);
@@ -130,6 +122,19 @@ impl<'p> Worker<'p> {
         }
         visiting.clear();
         self.visiting = visiting;
+    }
+
+    /// Waiting for memory sets the pace, so each pointer that a visit follows is asked for one visit earlier.
+    #[inline]
+    fn prefetch(&self, coming: &[u32]) {
+        let [_, next, second, third, fourth, ..] = *coming else { return };
+        let slot = |index: u32| &self.slots[index as usize];
+        prefetch(slot(fourth));
+        slot(third).node.prefetch_self();
+        prefetch(&slot(third).mail[..]);
+        slot(second).node.prefetch_tables(slot(second).mail.len());
+        slot(next).node.prefetch_work(slot(next).mail.len());
+        slot(next).mail.first().into_iter().for_each(|chunk| prefetch(&chunk[..]));
     }
 
     /// Removes the first sleeper, and gives it unless its plans have changed since.
@@ -150,15 +155,6 @@ impl<'p> Worker<'p> {
 }
 
 impl Slot<'_> {
-    #[inline]
-    fn prefetch(&self) {
-        self.mail.first().into_iter().for_each(|chunk| prefetch(chunk));
-        match &self.node {
-            Node::Switch(switch) => prefetch(std::slice::from_ref(&**switch)),
-            Node::Nic(nic) => prefetch(std::slice::from_ref(&**nic)),
-        }
-    }
-
     fn visit(&mut self, start: Time, end: Time, near: Time, keys: &mut Vec<u64>, out: &mut Outbox) {
         while let Some(stretch) = self.distant.first_entry().filter(|stretch| *stretch.key() < end) {
             self.mail.extend(stretch.remove().chunks(1 << CHUNK_BITS).map(|part| {
@@ -168,11 +164,13 @@ impl Slot<'_> {
             }));
         }
         keys.clear();
-        self.node.links().prefetch_ports(self.mail.len());
+        if let Node::Nic(nic) = &self.node {
+            nic.prefetch_connections();
+        }
         // A power of two that is shorter than the near future.
         let stretch_mask = u64::MAX << (near - end).0.max(1).ilog2();
         for (number, chunk) in self.mail.iter().enumerate() {
-            self.mail.get(number + 1).into_iter().for_each(|next| prefetch(next));
+            self.mail.get(number + 1).into_iter().for_each(|next| prefetch(&next[..]));
             for (arrival, index) in chunk.iter().zip((number as u64) << CHUNK_BITS..) {
                 if arrival.time < end {
                     keys.push(
@@ -188,7 +186,6 @@ impl Slot<'_> {
             }
         }
         assert!(self.mail.len() << CHUNK_BITS <= 1 << INDEX_BITS, "a window's arrivals fit their index");
-        self.node.links().prefetch_heads(self.mail.len());
         keys.sort_unstable();
         match &mut self.node {
             Node::Switch(switch) => advance(&mut **switch, &self.mail, keys, end, out),

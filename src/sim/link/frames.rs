@@ -75,7 +75,7 @@ impl Links<'_> {
         if queue.discards < STALL_DISCARDS {
             queue.head_since = now;
         }
-        self.dequeue(now, id, number).map(|(packet, _)| packet)
+        Some(self.dequeue(now, id, number))
     }
 
     #[inline]

@@ -132,29 +132,19 @@ impl<'p> Links<'p> {
         }
     }
 
-    /// Starts to load the ports, if a visit with this many chunks of mail will touch most of them.
     #[inline]
-    pub fn prefetch_ports(&self, chunks: usize) {
-        if self.is_worth_prefetching(chunks) {
-            prefetch(&self.queues);
-            self.ports.iter().for_each(|port| {
-                prefetch(std::slice::from_ref(port));
-                prefetch(std::slice::from_ref(&port.queued_bytes));
-            });
-            self.timers.prefetch();
-        }
+    pub fn prefetch_ports(&self) {
+        prefetch(&self.queues[..]);
+        prefetch(&self.ports[..]);
+        self.timers.prefetch();
     }
 
     #[inline]
-    pub fn prefetch_heads(&self, chunks: usize) {
-        if self.is_worth_prefetching(chunks) {
-            self.queues.iter().for_each(|queue| self.store.prefetch_head(queue));
-        }
-    }
-
-    #[inline]
-    fn is_worth_prefetching(&self, chunks: usize) -> bool {
-        self.ports.len() <= 16 * chunks
+    pub fn prefetch_heads(&self) {
+        self.queues
+            .iter()
+            .filter(|queue| !queue.is_empty())
+            .for_each(|queue| self.store.prefetch_head(queue));
     }
 
     /// The number of the timer that is the node's own.
@@ -204,21 +194,32 @@ impl<'p> Links<'p> {
         }
     }
 
-    /// The head of a queue, and whether the queue was held back while it waited.
+    /// The head of a queue that is not empty, and for how long the queue has been held back since it came.
     #[inline(always)]
-    pub fn dequeue(&mut self, now: Time, id: PortId, number: u8) -> Option<(Packet, bool)> {
+    pub fn head(&mut self, now: Time, id: PortId, number: u8) -> (&mut Packet, u32) {
+        let queue = &self.queues[self.index(id, number)];
+        let (packet, clock_at_arrival) = self.store.head(queue);
+        (packet, ((queue.blocked_time(now).0 / BLOCKED_UNIT) as u32).wrapping_sub(clock_at_arrival))
+    }
+
+    /// Takes the head of a queue that is not empty. An `Option` here would have the packet copied piecemeal.
+    #[inline(always)]
+    pub fn dequeue(&mut self, now: Time, id: PortId, number: u8) -> Packet {
         self.sample(now);
         let index = self.index(id, number);
         let (port, queue) = (&mut self.ports[usize::from(id)], &mut self.queues[index]);
-        let (mut packet, clock_at_arrival) = self.store.pop(queue)?;
-        let blocked = ((queue.blocked_time(now).0 / BLOCKED_UNIT) as u32).wrapping_sub(clock_at_arrival);
-        if blocked > 0 {
-            packet.blocked = packet.blocked.saturating_add(blocked);
-        }
+        let packet = self.store.pop(queue);
         port.queued_bytes -= u64::from(packet.bytes);
         port.waiting = port.waiting.wrapping_add(now.0);
         port.backlog &= !(u16::from(queue.is_empty()) << number);
-        Some((packet, blocked > 0))
+        packet
+    }
+
+    /// Drops one of the packets that wait at a port which has gone down.
+    pub fn drop_stranded(&mut self, now: Time, id: PortId) -> Option<Packet> {
+        let queue = scheduler::members(self.port(id).backlog).next()?;
+        self.count_drop(id, DropCause::LinkDown);
+        Some(self.dequeue(now, id, queue))
     }
 
     /// Puts `packet` in the place of the newest in its queue, if `is_fit` accepts that one, and gives that one.

@@ -95,18 +95,27 @@ impl Store {
     }
 
     #[inline(always)]
-    pub fn pop(&mut self, queue: &mut Queue) -> Option<(Packet, u32)> {
-        let entry = self.entries.get(queue.head as usize)?;
+    pub fn head(&mut self, queue: &Queue) -> (&mut Packet, u32) {
+        let entry = &mut self.entries[queue.head as usize];
+        (&mut entry.packet, entry.clock)
+    }
+
+    #[inline(always)]
+    pub fn pop(&mut self, queue: &mut Queue) -> Packet {
+        let entry = &self.entries[queue.head as usize];
         self.free.push(std::mem::replace(&mut queue.head, entry.next));
         queue.bytes -= u64::from(entry.packet.bytes);
         self.prefetch_head(queue);
-        Some((entry.packet, entry.clock))
+        entry.packet
     }
 
     /// A packet that has waited has left the cache.
     #[inline(always)]
     pub fn prefetch_head(&self, queue: &Queue) {
-        prefetch_index::prefetch_index(&self.entries, (queue.head as usize).min(self.entries.len()));
+        prefetch_index::prefetch_index(
+            &self.entries,
+            if queue.is_empty() { queue.tail } else { queue.head } as usize,
+        );
     }
 
     pub fn swap_tail(

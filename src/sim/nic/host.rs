@@ -17,6 +17,8 @@ pub(super) trait Transport: Send {
     fn on_timeout(&mut self, host: &mut Host<'_>);
     /// Asked after every other call.
     fn status(&self) -> Status;
+    /// Starts to load the state that the next packets will probably need.
+    fn prefetch(&self) {}
     /// The run is over: closes the tallies of the flows still open.
     fn close(&mut self, host: &mut Host<'_>);
 }

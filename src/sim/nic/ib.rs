@@ -427,6 +427,13 @@ impl Transport for Connections {
         Status { deadline: first(&self.paced).min(first(&self.timeouts)), has_data: !self.ready.is_empty() }
     }
 
+    fn prefetch(&self) {
+        // With many connections there is no telling which will be next.
+        if self.slots.capacity() <= 2 {
+            self.slots.iter().for_each(|(_, connection)| crate::sim::cache::prefetch(connection));
+        }
+    }
+
     fn close(&mut self, host: &mut Host<'_>) {
         self.slots.drain().for_each(|connection| host.close(connection.tally));
     }

@@ -10,6 +10,7 @@ pub(crate) use ib::IbHeader;
 pub(crate) use tally::{Setback, Tally};
 pub(crate) use uet::UetHeader;
 
+use super::cache::prefetch;
 use super::engine::Outbox;
 use super::link::{DropCause, Links};
 use super::node::Actor;
@@ -86,6 +87,21 @@ impl<'p> Nic<'p> {
         };
         nic.rearm();
         nic
+    }
+
+    #[inline]
+    pub fn prefetch_stations(&self) {
+        prefetch(&self.stations[..]);
+    }
+
+    #[inline]
+    pub fn prefetch_transports(&self) {
+        self.stations.first().into_iter().for_each(|station| prefetch(&*station.transport));
+    }
+
+    #[inline]
+    pub fn prefetch_connections(&self) {
+        self.stations.first().into_iter().for_each(|station| station.transport.prefetch());
     }
 
     /// Every tally, and the time at which payload last arrived or a flow ended.
@@ -175,7 +191,7 @@ impl<'p> Nic<'p> {
             && let Some(queue) = self.links.choose(port)
         {
             if !self.links.queue(port, queue).is_empty() {
-                let (packet, _) = self.links.dequeue(now, port, queue).expect("the queue is not empty");
+                let packet = self.links.dequeue(now, port, queue);
                 self.links.transmit(now, port, &packet, out);
                 break;
             }
@@ -200,11 +216,7 @@ impl<'p> Nic<'p> {
             self.changes = rest;
             self.links.apply(now, *change);
             if let Change::Down(port) = *change {
-                for queue in 0..self.host.plan.lanes.queue_count() as u8 {
-                    while self.links.dequeue(now, port, queue).is_some() {
-                        self.links.count_drop(port, DropCause::LinkDown);
-                    }
-                }
+                while self.links.drop_stranded(now, port).is_some() {}
             }
         }
         while let Some(flow) = self.schedule.take_due(now) {

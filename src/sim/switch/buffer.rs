@@ -58,6 +58,11 @@ impl Buffer {
         }
     }
 
+    #[inline]
+    pub fn prefetch(&self) {
+        crate::sim::cache::prefetch(&self.inputs[..]);
+    }
+
     /// Takes room for a lossy packet whose queue holds `queued` bytes, if it may.
     #[inline]
     pub fn admit_lossy(&mut self, queued: u64, bytes: u64) -> bool {

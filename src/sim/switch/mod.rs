@@ -4,6 +4,7 @@ mod buffer;
 
 use std::collections::BTreeMap;
 
+use super::cache::prefetch;
 use super::engine::Outbox;
 use super::link::{DropCause, HEADER_BYTES, Links};
 use super::node::Actor;
@@ -90,6 +91,18 @@ impl<'p> Switch<'p> {
         };
         switch.rearm();
         switch
+    }
+
+    #[inline]
+    pub fn prefetch_work(&self) {
+        self.links.prefetch_heads();
+        self.buffer.prefetch();
+        prefetch(&self.kmin[..]);
+        // Of a long row, a visit uses little.
+        if let Some((racks, sets)) = self.routes.row(self.node).filter(|(racks, _)| racks.len() <= 1024) {
+            prefetch(racks);
+            prefetch(sets);
+        }
     }
 
     pub fn packets_held(&self) -> u64 {
@@ -297,16 +310,20 @@ impl<'p> Switch<'p> {
         }
         if self.links.make_ready(now, port, out)
             && let Some(queue) = self.links.choose(port)
-            && let Some((mut packet, was_blocked)) = self.links.dequeue(now, port, queue)
         {
-            let behind = self.links.queue(port, queue).bytes;
-            if behind > self.kmin[usize::from(port)]
-                && packet.flags & (Packet::DATA | Packet::MARKED) == Packet::DATA
-            {
-                if self.marks(port, behind, was_blocked) {
-                    packet.flags |= Packet::MARKED;
-                }
+            let queued = self.links.queue(port, queue).bytes;
+            let (head, blocked) = self.links.head(now, port, queue);
+            if blocked > 0 {
+                head.blocked = head.blocked.saturating_add(blocked);
             }
+            let behind = queued - u64::from(head.bytes);
+            if behind > self.kmin[usize::from(port)]
+                && head.flags & (Packet::DATA | Packet::MARKED) == Packet::DATA
+                && self.marks(port, behind, blocked > 0)
+            {
+                self.links.head(now, port, queue).0.flags |= Packet::MARKED;
+            }
+            let packet = self.links.dequeue(now, port, queue);
             self.links.transmit(now, port, &packet, out);
             self.release(now, &packet);
         }
@@ -351,11 +368,8 @@ impl<'p> Switch<'p> {
         match change {
             Change::Routes(index) => self.routes = &self.plan.routes[index],
             Change::Down(port) => {
-                for queue in 0..self.plan.lanes.queue_count() as u8 {
-                    while let Some((packet, _)) = self.links.dequeue(now, port, queue) {
-                        self.links.count_drop(port, DropCause::LinkDown);
-                        self.release(now, &packet);
-                    }
+                while let Some(packet) = self.links.drop_stranded(now, port) {
+                    self.release(now, &packet);
                 }
             }
             Change::Up(_) | Change::Rate(..) => {}

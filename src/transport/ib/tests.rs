@@ -122,8 +122,10 @@ impl Pair {
     }
 }
 
+type Test = fn(&Packet) -> bool;
+
 /// A wire that loses the first packet to meet each test in turn.
-fn losing(mut tests: Vec<fn(&Packet) -> bool>) -> impl FnMut(&Packet) -> Vec<u64> {
+fn losing(mut tests: Vec<Test>) -> impl FnMut(&Packet) -> Vec<u64> {
     move |packet| match tests.first().is_some_and(|test| test(packet)) {
         true => (tests.remove(0), vec![]).1,
         false => vec![1],
@@ -154,7 +156,7 @@ fn a_gap_draws_one_nak_and_is_repaired_without_a_timeout() {
 
 #[test]
 fn a_lost_last_packet_nak_or_ack_is_repaired_by_the_timeout() {
-    let cases: [Vec<fn(&Packet) -> bool>; 3] = [
+    let cases: [Vec<Test>; 3] = [
         vec![|packet| packet.opcode == Opcode::Write(Position::Last)],
         vec![|packet| packet.psn == 0, |packet| {
             packet.opcode == Opcode::Acknowledge(Syndrome::SequenceError)
