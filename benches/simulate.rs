@@ -93,7 +93,13 @@ fn main() -> Fallible<()> {
         if !import.arg(folder.path().join("peer.toml")).status()?.success() {
             return Err(format!("{title}: the import failed").into());
         }
-        measure(folder.path(), title, "peer.toml --threads 1")?;
+        // htsim's figures were recorded with oblivious spraying, not its default.
+        let scheme = if title.starts_with("htsim") { "spray" } else { "ecmp" };
+        measure(
+            folder.path(),
+            title,
+            &format!("peer.toml --threads 1 --set fabric.load_balancing={scheme}"),
+        )?;
     }
     Ok(())
 }

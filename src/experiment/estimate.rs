@@ -1,4 +1,4 @@
-//! What a run will cost, from the size of its traffic. docs/performance.md says how close this comes.
+//! What a run will cost, from the size of its traffic. The constants come from docs/performance.md.
 
 use serde::Serialize;
 
@@ -6,9 +6,9 @@ use crate::scenario::Plan;
 use crate::sim;
 use crate::workload::FlowId;
 
-const SECONDS_PER_HOP: f64 = 80e-9;
-const BASE_BYTES: u64 = 10_000_000;
-const BYTES_PER_PORT: u64 = 5_000;
+const SECONDS_PER_HOP: f64 = 190e-9;
+const BASE_BYTES: u64 = 20_000_000;
+const BYTES_PER_PORT: u64 = 9_000;
 const BYTES_PER_FLOW: u64 = 700;
 /// A further thread pays only on a long run, and with this many hosts to itself.
 const HOSTS_PER_THREAD: usize = 256;

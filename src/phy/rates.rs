@@ -50,7 +50,7 @@ const ETHERNET: [(u64, &[u8]); 8] = [
     (50, &[1, 2]),
     (100, &[4, 2, 1]),
     (200, &[4, 2, 1]),
-    (400, &[4, 8, 2]),
+    (400, &[4, 8, 2, 16]),
     (800, &[8, 4]),
 ];
 
@@ -139,6 +139,8 @@ impl FromStr for Mode {
     fn from_str(text: &str) -> Result<Self> {
         let upper = text.trim().to_ascii_uppercase();
         let (speed, medium) = upper.split_once("BASE").unwrap_or((&upper, ""));
+        // Twisted pair, and backplane PAM4 at 13.6 GBd, signal in ways of their own.
+        let is_covered = !["-T", "T", "-KP", "-LX"].iter().any(|other| medium.starts_with(other));
         let rate = if medium.is_empty() { text.parse::<Rate>() } else { speed.parse() }.ok();
         // FDR10 must not be taken for FDR.
         let named = LANES
@@ -150,13 +152,13 @@ impl FromStr for Mode {
             .parse()
             .ok()
             .or((!medium.is_empty()).then_some(1));
-        let mode = rate.and_then(|rate| match named {
+        let mode = rate.filter(|_| is_covered).and_then(|rate| match named {
             Some(lane) => Some(Self { lane, width: (rate.0 / lane.data().0) as u8, is_ethernet: false }),
             None => Self::ethernet(rate).find(|mode| lanes.is_none_or(|lanes| lanes == mode.width)),
         });
         mode.ok_or_else(|| {
             let remedy = "give a width of 1X, 2X, 4X, 8X or 12X with SDR to XDR, as in \"4X HDR\"; or Ethernet from 10G to 800G";
-            Error::input(format!("`{}` is no link speed", shortened(text)), remedy)
+            Error::input(format!("`{}` is no link speed that rdmalab knows", shortened(text)), remedy)
         })
     }
 }

@@ -25,7 +25,7 @@ pub(super) struct Arguments {
     /// The link's data rate, for the times
     #[arg(long, default_value = "400G")]
     rate: Rate,
-    /// The confidence with which an error-free test shows a BER
+    /// The confidence with which an error-free test shows a BER, as a fraction
     #[arg(long, default_value_t = 0.95)]
     confidence: f64,
     /// Check the formula by sending this many codewords through a real codec

@@ -1,7 +1,9 @@
 //! `rdmalab link rate`
 
 use super::within;
+use crate::cli::warn;
 use crate::error::Result;
+use crate::phy::rates::Mode;
 use crate::report::link::{self, Answer};
 use crate::units::Bytes;
 
@@ -16,5 +18,9 @@ pub(super) struct Arguments {
 
 pub(super) fn answer(Arguments { speed, mtu }: &Arguments) -> Result<Answer> {
     within("--mtu", mtu.0 as f64, 1.0..=65_535.0)?;
-    Ok(if speed.is_empty() { link::rate_table(mtu.0) } else { link::rate(speed.join(" ").parse()?, mtu.0) })
+    let mode = (!speed.is_empty()).then(|| speed.join(" ").parse::<Mode>()).transpose()?;
+    if mtu.0 > 4096 {
+        warn("RDMA's largest MTU is 4096 bytes, so this goodput is arithmetic only");
+    }
+    Ok(mode.map_or_else(|| link::rate_table(mtu.0), |mode| link::rate(mode, mtu.0)))
 }

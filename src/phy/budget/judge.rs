@@ -45,6 +45,8 @@ pub(crate) struct Judgement {
     pub verdict: Verdict,
     /// The Draft or unverified limits that the verdict rests on.
     pub caveats: Vec<String>,
+    /// What the budget gives, and no limit covers.
+    pub unjudged: Vec<String>,
     pub parts: Vec<Element>,
     pub checks: Vec<Check>,
     pub fec: Option<Code>,
@@ -66,13 +68,22 @@ impl Budget {
         }
         let parts = measure::elements(self, channel)?;
         let own = self.receiver_limits();
-        let general = channel
-            .limits
-            .iter()
-            .map(|limit| limit.get_ref())
-            .filter(|limit| own.iter().all(|own| own.parameter != limit.parameter));
-        let judged: Vec<_> =
-            general.chain(&own).map(|limit| (limit, self.check(limits, limit, &parts))).collect();
+        // The receiver's data sheet replaces a limit bound by bound.
+        let general = channel.limits.iter().map(|limit| {
+            let limit = limit.get_ref().clone();
+            match own.iter().find(|own| own.parameter == limit.parameter) {
+                Some(own) => Limit {
+                    min: limit.min.filter(|_| own.min.is_none()),
+                    max: limit.max.filter(|_| own.max.is_none()),
+                    ..limit
+                },
+                None => limit,
+            }
+        });
+        let all: Vec<_> =
+            general.filter(|limit| limit.min.or(limit.max).is_some()).chain(own.clone()).collect();
+        let judged: Vec<_> = all.iter().map(|limit| (limit, self.check(limits, limit, &parts))).collect();
+        let unjudged = self.unjudged(&all, &parts);
         let verdict = judged
             .iter()
             .map(|(_, check)| check.verdict)
@@ -117,6 +128,7 @@ impl Budget {
             frequency_ghz: channel.frequency_ghz.map(|ghz| ghz.0),
             verdict,
             caveats,
+            unjudged,
             fec: channel.fec,
             estimated_raw_ber: channel
                 .rated_ber
@@ -125,6 +137,28 @@ impl Budget {
             checks: judged.into_iter().map(|(_, check)| check).collect(),
             parts,
         })
+    }
+
+    fn unjudged(&self, limits: &[Limit], parts: &[Element]) -> Vec<String> {
+        let losses = limits.iter().filter(|limit| limit.parameter == Parameter::InsertionLoss);
+        let stretches: Vec<_> =
+            losses.filter_map(|limit| measure::stretch(parts, &limit.between).ok()).collect();
+        let is_covered = |part: &&Element| {
+            stretches.iter().any(|stretch| stretch.as_ptr_range().contains(&std::ptr::from_ref(*part)))
+        };
+        let outside = parts
+            .iter()
+            .filter(|part| !is_covered(part))
+            .map(|part| format!("the {:.2} dB of {}", part.loss_db, part.name));
+        let others =
+            [Parameter::ReturnLoss, Parameter::SignalToCrosstalk, Parameter::CouplingCutoff].into_iter();
+        let unlimited = others
+            .filter(|&parameter| limits.iter().all(|limit| limit.parameter != parameter))
+            .filter_map(|parameter| {
+                let (name, unit) = parameter.words();
+                Some(format!("{name} of {:.1} {unit}", measure::value(self, parts, parameter).ok()?))
+            });
+        outside.chain(unlimited).collect()
     }
 
     fn receiver_limits(&self) -> Vec<Limit> {

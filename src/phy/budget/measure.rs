@@ -3,12 +3,14 @@
 use super::file::{Budget, Kind, Part};
 use super::limits::{Channel, Medium, Parameter};
 use super::touchstone;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, shortened};
 use crate::files::Text;
 
 const ROOM_TEMPERATURE_C: f64 = 25.0;
 /// A coupling capacitor sees the source's and the load's 50 ohms.
 const LOOP_OHMS: f64 = 100.0;
+/// A passive part may seem to have this much gain.
+const MEASURING_ERROR_DB: f64 = 0.5;
 
 /// One part, at the channel's frequency and the budget's temperature.
 #[derive(Clone, Debug, serde::Serialize)]
@@ -27,10 +29,34 @@ pub(crate) struct Element {
 }
 
 pub(super) fn elements(budget: &Budget, channel: &Channel) -> Result<Vec<Element>> {
-    let parts = budget.content.parts.iter();
-    parts
-        .map(|part| element(budget, channel, part.get_ref()).map_err(|error| budget.locate(part, error)))
-        .collect()
+    let parts = &budget.content.parts;
+    let elements = parts
+        .iter()
+        .map(|part| element(budget, channel, part.get_ref()).map_err(|error| budget.locate(part, error)));
+    let elements = elements.collect::<Result<Vec<_>>>()?;
+    let mut places = std::collections::BTreeMap::new();
+    for (index, element) in elements.iter().enumerate() {
+        for (point, place) in [(&element.from, index), (&element.to, index + 1)] {
+            if let Some(point) =
+                point.as_ref().filter(|point| *places.entry(point.to_uppercase()).or_insert(place) != place)
+            {
+                let error = Error::input(
+                    format!("{} is at two places in the channel", shortened(point)),
+                    "name each reference point once",
+                );
+                return Err(budget.locate(&parts[index], error));
+            }
+        }
+    }
+    let is_gain =
+        value(budget, &elements, Parameter::InsertionLoss).is_ok_and(|loss| loss < -MEASURING_ERROR_DB);
+    match budget.content.receiver.as_ref().filter(|_| is_gain) {
+        Some(receiver) => Err(budget.locate(
+            receiver,
+            Error::input("more light arrives than is sent", "check both powers, and their signs"),
+        )),
+        None => Ok(elements),
+    }
 }
 
 fn element(budget: &Budget, channel: &Channel, part: &Part) -> Result<Element> {
@@ -88,6 +114,11 @@ fn element(budget: &Budget, channel: &Channel, part: &Part) -> Result<Element> {
         (_, Some((db, _))) => (db, "Touchstone"),
         _ => (part.loss_db.map(|db| db.0).or(by_length).unwrap_or(0.0), "data sheet"),
     };
+    require(
+        loss > -MEASURING_ERROR_DB,
+        "the Touchstone file shows gain in a passive part",
+        "check its option line (# GHz S DB R 50), and that S21 in dB is negative",
+    )?;
     let warming = budget.content.temperature_c.map_or(0.0, |celsius| celsius.0 - ROOM_TEMPERATURE_C);
     Ok(Element {
         name: part.name.clone().unwrap_or_else(|| format!("{:?}", part.kind).to_lowercase()),

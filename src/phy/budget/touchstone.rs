@@ -57,6 +57,9 @@ pub(super) fn losses(text: &Text, frequency: f64) -> Result<(f64, f64)> {
         }
         rows.push((hertz, row[1..].chunks(2).map(|pair| layout.complex(pair[0].0, pair[1].0)).collect()));
     }
+    if rows.is_empty() {
+        return Err(text.error("the file holds no data", REMEDY));
+    }
     let above = rows
         .iter()
         .position(|row| row.0 >= frequency * (1.0 - 1e-9))

@@ -46,6 +46,9 @@ pub(crate) fn budget(judgement: &Judgement, limits: &Limits) -> Answer {
     if !judgement.caveats.is_empty() {
         closing += &format!(" It rests on limits that are not Final: {}.", judgement.caveats.join("; "));
     }
+    if !judgement.unjudged.is_empty() {
+        closing += &format!(" No limit was checked for: {}.", judgement.unjudged.join("; "));
+    }
     match judgement.checks.iter().filter(|check| check.verdict == Verdict::NotMeasured).count() {
         0 => {}
         count => closing += &format!(" It leaves out {} for want of a figure.", counted(count, "limit")),

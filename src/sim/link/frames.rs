@@ -211,7 +211,8 @@ impl Links<'_> {
             return;
         }
         self.sample(now);
-        self.ports[usize::from(id)].blocked = blocked;
+        let port = &mut self.ports[usize::from(id)];
+        (port.blocked, port.was_ever_blocked) = (blocked, true);
         self.counters[usize::from(id)].set_blocked(now, blocked != 0);
         for number in members(blocked ^ before) {
             let index = self.index(id, number);

@@ -47,6 +47,7 @@ pub(super) struct Port {
     /// Held back by a pause or for want of credits.
     pub blocked: u16,
     pub is_up: bool,
+    was_ever_blocked: bool,
     owes_frame: bool,
     /// Whether it has credits, faults, retry, a lifetime or a tap to look after.
     has_extras: bool,
@@ -99,6 +100,7 @@ impl<'p> Links<'p> {
                 offered: 0,
                 blocked: 0,
                 is_up: true,
+                was_ever_blocked: false,
                 owes_frame: false,
                 has_extras: credits.is_some()
                     || impairment.is_some()

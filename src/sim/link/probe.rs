@@ -67,8 +67,8 @@ pub(super) struct Probe {
     pub last_event: Time,
     max_bins: u64,
     timeline: Timeline,
-    /// By port, the totals of bytes and blocked time that the bins hold so far.
-    taken: Vec<(u64, Span)>,
+    /// By port, the totals of bytes and blocked time that the bins hold so far, and their highest peak.
+    taken: Vec<(u64, Span, u64)>,
 }
 
 impl Probe {
@@ -92,7 +92,7 @@ impl Links<'_> {
     pub(super) fn close_bin(&mut self, now: Time) {
         let Probe { bin_end, max_bins, timeline, taken, .. } = &mut self.probe;
         timeline.ports = self.ports.len();
-        taken.resize(self.ports.len(), (0, Span::ZERO));
+        taken.resize(self.ports.len(), (0, Span::ZERO, 0));
         while now.0 >> timeline.width_bits >= *max_bins {
             timeline.double_width();
         }
@@ -100,13 +100,15 @@ impl Links<'_> {
         let (open, next) =
             ((timeline.samples.len() / count.max(1)).saturating_sub(1), (now.0 >> bits) as usize);
         timeline.samples.resize((next + 1) * count, Sample::default());
-        for (id, (port, counters)) in self.ports.iter_mut().zip(&mut self.counters).enumerate() {
-            counters.peak_queue = counters.peak_queue.max(port.peak_bytes);
-            let (bytes_taken, blocked_taken) = &mut taken[id];
+        for (id, (port, counters)) in self.ports.iter_mut().zip(&self.counters).enumerate() {
+            let (bytes_taken, blocked_taken, peak) = &mut taken[id];
+            *peak = port.peak_bytes.max(*peak);
             // A port that is idle through the bins in between leaves them empty.
             let last = if port.queued_bytes > 0 || port.blocked != 0 { next } else { open };
             for bin in open..=last {
-                let blocked = counters.blocked_until(now.min(Time((bin as u64 + 1) << bits)));
+                // The counters are seldom in the cache, and most ports are never blocked.
+                let until = now.min(Time((bin as u64 + 1) << bits));
+                let blocked = if port.was_ever_blocked { counters.blocked_until(until) } else { Span::ZERO };
                 timeline.samples[bin * count + id].absorb(Sample {
                     bytes: (port.bytes - std::mem::replace(bytes_taken, port.bytes)) as f32,
                     peak_queue: std::mem::replace(&mut port.peak_bytes, port.queued_bytes) as f32,
@@ -135,6 +137,7 @@ impl Links<'_> {
                 (0..self.queues_per_port as u8).map(|queue| self.packets_in(id, queue).count()).sum();
             let (port, counters) = (&self.ports[usize::from(id)], &mut self.counters[usize::from(id)]);
             counters.set_blocked(end, false);
+            counters.peak_queue = self.probe.taken.get(usize::from(id)).map_or(0, |(.., peak)| *peak);
             (counters.packets, counters.bytes) = (port.packets, port.bytes);
             counters.waiting = Span(port.waiting.wrapping_add(end.0.wrapping_mul(queued as u64)));
         }

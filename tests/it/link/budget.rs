@@ -114,3 +114,23 @@ fn wrong_budgets_are_refused_at_their_line() {
         Lab::new().write("b.toml", budget).rdmalab(&["link", "budget", "b.toml"]).refused(&parts);
     }
 }
+
+#[test]
+fn nothing_escapes_judgement_unseen() {
+    let optical = "channel = '400GBASE-DR4'\npart = [{ kind = 'fibre', loss_db = 1 }]\n[receiver]\nmax_average_dbm = 4\n";
+    assert_eq!(judge(&format!("{optical}measured_average_dbm = -20"))["verdict"], "fail");
+    let cable = "{ kind = 'cable', from = 'TP1', to = 'TP4', loss_db = 10, crosstalk_db = 30 }";
+    let copper = |second: &str| format!("channel = '100GBASE-CR4'\npart = [{cable}, {second}]");
+    let unjudged = judge(&copper("{ kind = 'trace', loss_db = 40 }"))["unjudged"].to_string();
+    assert!(unjudged.contains("40.00 dB of trace") && unjudged.contains("crosstalk"), "{unjudged}");
+    let refuses = |budget: String, cause| {
+        Lab::new()
+            .write("b.toml", budget)
+            .write("g.s2p", "# GHz S DB\n12.89 0 0 9 0 9 0 0 0")
+            .rdmalab(&["link", "budget", "b.toml"])
+            .refused(&[cause]);
+    };
+    refuses(copper(cable), "two places");
+    refuses(copper("{ kind = 'trace', touchstone = 'g.s2p' }"), "gain");
+    refuses(format!("{optical}measured_average_dbm = 3\n[transmitter]\naverage_dbm = 0"), "more light");
+}

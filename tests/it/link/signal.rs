@@ -65,7 +65,7 @@ fn one_marginal_cable_costs_ultra_ethernet_least() {
                 .clone();
         [0, 1, 2].map(|run| number(&runs[run]["summary"]["end_us"]))
     };
-    let (good, marginal) = (ends("fault.0.ber=1e-6"), ends("fault.0.ber=1e-3"));
+    let (good, marginal) = (ends("fault.0.ber=1e-6"), ends("fault.0.ber=1.3e-3"));
     let [infiniband, roce, ultra] = [0, 1, 2].map(|run| marginal[run] / good[run]);
-    assert!(ultra < 1.2 && infiniband > 2.0 * ultra && roce >= 0.9, "{good:?} {marginal:?}");
+    assert!(ultra < 1.2 && infiniband > 10.0 && roce > 10.0, "{good:?} {marginal:?}");
 }
