@@ -133,7 +133,7 @@ fn flow(run: &Analysis, tally: &Tally) -> Series {
     let point = |(from, &until): (Time, &Time)| Point {
         from,
         until,
-        gbps: gbps(Tally::milestone_bytes(flow.bytes), until.since(from)),
+        gbps: gbps(Tally::milestone_bytes(&run.plan, tally.flow) as f64, until.since(from)),
         peak_queue: None,
         paused_percent: None,
     };

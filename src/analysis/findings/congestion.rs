@@ -77,12 +77,15 @@ impl<'a> Hotspot<'a> {
         let senders = most_senders(run, losses);
         let is_routed_blindly =
             !run.plan.fabric.spreads_flows() && run.plan.faults.slowest_rate(port).is_none();
+        // A rival may have been slowed more elsewhere, and so not be among the losses.
+        let has_rivals = senders > 1
+            || run.record.port(port).bytes > run.record.flows[losses[0].flow as usize].sent * 3 / 2;
         let class = match (
             topology.node(port.node).is_host(),
             topology.node(topology.port(port).peer.node).is_host(),
         ) {
             (false, true) if senders >= INCAST_SENDERS => Class::Incast,
-            (false, false) if senders > 1 && is_routed_blindly && collides(run, port, losses[0]) => {
+            (false, false) if has_rivals && is_routed_blindly && collides(run, port, losses[0]) => {
                 Class::Collision
             }
             _ => Class::Bottleneck,

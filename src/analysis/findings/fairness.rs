@@ -75,7 +75,7 @@ fn sending_end(tally: &Tally, loss: &Loss) -> Time {
 /// The bytes that a flow had sent by a time, on straight lines between its milestones.
 fn sent_by(run: &Analysis, tally: &Tally, time: Time) -> f64 {
     let passed = tally.milestones.partition_point(|&milestone| milestone <= time);
-    let step = Tally::milestone_bytes(run.plan.flow(tally.flow).bytes);
+    let step = Tally::milestone_bytes(&run.plan, tally.flow) as f64;
     let before =
         passed.checked_sub(1).map_or(tally.started.unwrap_or_default(), |last| tally.milestones[last]);
     let (after, bytes) = tally

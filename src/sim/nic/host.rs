@@ -65,7 +65,7 @@ impl Host<'_> {
         Tally {
             flow,
             started: starts_here.then_some(self.now),
-            next_milestone: Tally::first_milestone(self.plan.flow(flow).bytes, self.plan.fabric.mtu.0),
+            next_milestone: Tally::first_milestone(self.plan, flow),
             idle_since: self.now,
             blocked_clock: self.blocked_clock,
             ..Tally::default()
@@ -98,7 +98,7 @@ impl Host<'_> {
             }
             tally.sent += u64::from(payload);
             if tally.sent >= tally.next_milestone {
-                tally.pass_milestone(end, self.plan.flow(tally.flow).bytes);
+                tally.pass_milestone(end, self.plan);
             }
         }
         (tally.idle_since, tally.blocked_clock) = (end, self.blocked_clock);

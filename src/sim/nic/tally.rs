@@ -1,5 +1,6 @@
 //! What one host saw of one flow. The two ends' tallies are added up after the run.
 
+use crate::scenario::Plan;
 use crate::units::{Span, Time};
 use crate::workload::FlowId;
 
@@ -11,7 +12,7 @@ pub(crate) enum Setback {
     Refused,
 }
 
-/// A flow of at least this many packets notes when it has sent each such share of its bytes.
+/// A flow of at least this many packets notes when it has sent about each such share of them.
 const MILESTONES: u64 = 32;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -47,20 +48,20 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    pub(super) fn first_milestone(bytes: u64, mtu: u64) -> u64 {
-        if bytes >= MILESTONES * mtu { bytes / MILESTONES } else { u64::MAX }
+    /// The bytes between two milestones: whole packets, so that each step shows the true rate.
+    pub fn milestone_bytes(plan: &Plan, flow: FlowId) -> u64 {
+        let mtu = plan.fabric.mtu.0;
+        plan.flow(flow).bytes / MILESTONES / mtu * mtu
+    }
+
+    pub(super) fn first_milestone(plan: &Plan, flow: FlowId) -> u64 {
+        Some(Self::milestone_bytes(plan, flow)).filter(|&bytes| bytes > 0).unwrap_or(u64::MAX)
     }
 
     #[cold]
-    pub(super) fn pass_milestone(&mut self, time: Time, bytes: u64) {
+    pub(super) fn pass_milestone(&mut self, time: Time, plan: &Plan) {
         self.milestones.push(time);
-        let next = self.milestones.len() as u64 + 1;
-        self.next_milestone = if next > MILESTONES { u64::MAX } else { bytes * next / MILESTONES };
-    }
-
-    /// The bytes between two milestones of a flow.
-    pub fn milestone_bytes(bytes: u64) -> f64 {
-        bytes as f64 / MILESTONES as f64
+        self.next_milestone += Self::milestone_bytes(plan, self.flow);
     }
 
     pub(in crate::sim) fn absorb(&mut self, other: Self) {
