@@ -188,7 +188,7 @@ fn accept(arguments: &Arguments, naming: &Naming, standard: &Standard) -> Result
         return Err(Error::input("a file is given twice", "give four readings: each end, before and after"));
     }
     let end = |files: &[PathBuf]| End::read(&read(&files[0])?, &read(&files[1])?, naming, &test, standard);
-    let acceptance = Acceptance::new([end(&arguments.end_a)?, end(&arguments.end_b)?], &test, standard);
+    let acceptance = Acceptance::new([end(&arguments.end_a)?, end(&arguments.end_b)?], &test, standard)?;
     show(&acceptance, arguments.json).map(|()| status(acceptance.is_accepted()))
 }
 

@@ -5,10 +5,11 @@ use std::fmt;
 use serde::Serialize;
 
 use super::growth::Growth;
+use super::ports::label;
 use super::report::Diagnosis;
 use super::wording::{self, columns, duration, ratio};
-use super::{Naming, Order, Ports, Standard, Verdict, rules};
-use crate::error::Result;
+use super::{Naming, Order, Ports, Profile, Standard, Verdict, rules};
+use crate::error::{Error, Result};
 use crate::files::Text;
 use crate::formats::diagnostics::{Kind, Reading, State};
 use crate::units::grouped;
@@ -59,6 +60,17 @@ impl End {
             after.verdict = Verdict::Unknown;
         }
         Ok(Self { before, after })
+    }
+
+    /// The GUID, or else the host and port, if the other end has the same.
+    fn shared_identity(&self, other: &Self) -> Option<String> {
+        let shared = |field: fn(&Reading) -> Option<&str>| {
+            let [a, b] = [self, other].map(|end| field(&end.after.reading).or(field(&end.before)));
+            a.zip(b).filter(|(a, b)| a.eq_ignore_ascii_case(b)).map(|(a, _)| a.to_owned())
+        };
+        let place = shared(|reading| reading.host.as_deref()).zip(shared(|reading| reading.name.as_deref()));
+        let guid = shared(|reading| reading.guid.as_deref()).map(|guid| format!("GUID 0x{guid}"));
+        guid.or(place.map(|(host, name)| label(Some(&host), &name)))
     }
 
     /// The increase of the counter of these kinds that grew most.
@@ -169,7 +181,8 @@ impl Checklist {
     }
 
     /// Returns the BER that the end's receiver proves.
-    fn add_end(&mut self, letter: char, end: &End, test: &LoadTest, target: f64) -> Option<f64> {
+    fn add_end(&mut self, letter: char, end: &End, test: &LoadTest, profile: &Profile) -> Option<f64> {
+        let target = profile.failing_ber;
         let (now, growth) = (&end.after.reading, end.after.growth.as_ref());
         let mut add = |check: &str, required, measurement| {
             self.add(format!("{letter}: {check}"), required, measurement)
@@ -194,7 +207,13 @@ impl Checklist {
             (format!("{name} grew by {}", grouped(increase)), Some(increase == 0))
         };
         let errors = end.increase(&[Kind::Symbol, Kind::Uncorrected, Kind::BadPackets, Kind::Integrity]);
-        add("no new errors after FEC", true, errors.map(unchanged));
+        add("no new errors delivered", true, errors.map(unchanged));
+        let hidden = growth.and_then(|growth| rules::before_retransmission(now, growth, profile));
+        add(
+            "few errors before retransmission",
+            false,
+            hidden.map(|(words, is_within)| (words, Some(is_within))),
+        );
         add(
             "no new falls or retraining",
             true,
@@ -239,11 +258,17 @@ impl Checklist {
 }
 
 impl Acceptance {
-    pub fn new(ends: [End; 2], test: &LoadTest, standard: &Standard) -> Self {
+    pub fn new(ends: [End; 2], test: &LoadTest, standard: &Standard) -> Result<Self> {
+        if let Some(identity) = ends[0].shared_identity(&ends[1]) {
+            return Err(Error::input(
+                format!("both ends are the same port, {identity}"),
+                "give --end-b the readings from the other end of the cable, with the prompts that name its host",
+            ));
+        }
         let mut list = Checklist::default();
         list.add_modes(&ends, &standard.order);
-        let target = standard.profile.failing_ber;
-        let proven = [list.add_end('A', &ends[0], test, target), list.add_end('B', &ends[1], test, target)];
+        let profile = &standard.profile;
+        let proven = [list.add_end('A', &ends[0], test, profile), list.add_end('B', &ends[1], test, profile)];
         let checklist = list.0;
         let result = if checklist.iter().any(|line| line.result == Outcome::Fail) {
             "rejected"
@@ -255,7 +280,7 @@ impl Acceptance {
         let ports = ends.map(|end| end.after);
         let verdict = ports[0].verdict.max(ports[1].verdict);
         let proven_ber = proven[0].zip(proven[1]).map(|(a, b)| a.max(b));
-        Self { format: 1, result, verdict, confidence: test.confidence, proven_ber, checklist, ports }
+        Ok(Self { format: 1, result, verdict, confidence: test.confidence, proven_ber, checklist, ports })
     }
 
     pub fn is_accepted(&self) -> bool {

@@ -9,6 +9,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use super::growth::Growth;
+use super::peak::Peak;
 use super::ports::label;
 use super::report::Diagnosis;
 use super::{Naming, Report, Verdict};
@@ -40,6 +41,7 @@ pub(super) struct Record {
     pub cable_serial: Option<String>,
     pub cable_firmware: Option<String>,
     pub rate_gbps: Option<f64>,
+    pub width: Option<u32>,
     pub raw_ber: Option<f64>,
     pub lowest_rx_dbm: Option<f64>,
     pub minutes_since_clear: Option<f64>,
@@ -60,9 +62,18 @@ impl Record {
             cable_serial: module.serial,
             cable_firmware: module.firmware,
             rate_gbps: now.rate_gbps,
+            width: Peak::of(now).width,
             raw_ber: now.raw_ber,
             minutes_since_clear: now.minutes_since_clear,
             counters: now.counters.0.iter().map(|(counter, n)| (counter.name.to_owned(), *n)).collect(),
+        }
+    }
+
+    pub fn peak(&self) -> Peak {
+        if self.verdict == Verdict::Down {
+            Peak::default()
+        } else {
+            Peak { gbps: self.rate_gbps, width: self.width }
         }
     }
 
@@ -142,6 +153,17 @@ impl Ledger {
         }
         Growth::between(&record.to_reading(), now, seconds_between(*time, self.now))
             .filter(Growth::shows_time_passing)
+    }
+
+    /// The port's best since its last repair note or change of adapter.
+    pub(super) fn peak_before(&self, now: &Reading) -> Peak {
+        let entries = now.name.as_deref().and_then(|name| self.ports.get(&label(now.host.as_deref(), name)));
+        let earlier = entries.into_iter().flatten().rev().filter(|(time, _)| *time <= self.now);
+        let is_same_adapter = |record: &&Record| {
+            record.guid.as_ref().zip(now.guid.as_ref()).is_none_or(|(then, now)| then == now)
+        };
+        let records = earlier.map_while(|(_, entry)| entry.reading.as_ref().filter(is_same_adapter));
+        records.map(Record::peak).fold(Peak::default(), Peak::max)
     }
 
     pub fn add_readings(&mut self, report: &Report) -> Result<()> {

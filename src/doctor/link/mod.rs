@@ -5,6 +5,7 @@ mod growth;
 mod ledger;
 mod metrics;
 mod order;
+mod peak;
 mod ports;
 mod profile;
 mod report;

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::growth::Growth;
+use super::peak::Peak;
 use crate::error::{Error, Result};
 use crate::files::Text;
 use crate::formats::diagnostics::{self, Reading, State, Tool};
@@ -40,6 +41,10 @@ pub(super) struct Port {
     /// Counts from 1 among ports that have the same name, host and GUID.
     pub occurrence: usize,
     pub file: String,
+    /// The best of its earlier readings, also of those that are judged apart.
+    pub peak: Peak,
+    /// Whether it would make a pair with the reading before it, if it came first.
+    pub may_be_earlier: bool,
     views: Vec<View>,
 }
 
@@ -62,6 +67,17 @@ impl Port {
         self.views.iter().filter_map(growth).reduce(Growth::join).filter(Growth::shows_time_passing)
     }
 
+    /// What the same tool showed last, unless that was of another port by the same name.
+    fn reading_before(&self, reading: &Reading) -> Option<&Reading> {
+        let known = self.views.iter().map(|view| &view.latest).find(|known| known.tool == reading.tool)?;
+        let is_same = match (known.guid.as_ref().zip(reading.guid.as_ref()), &known.host, &reading.host) {
+            (Some((a, b)), ..) => a == b && !differ(&known.host, &reading.host),
+            (None, Some(a), Some(b)) => a == b,
+            _ => !differ(&serial(known), &serial(reading)),
+        };
+        is_same.then_some(known)
+    }
+
     fn is_another_than(&self, reading: &Reading) -> bool {
         self.views.iter().map(|view| &view.latest).any(|known| {
             let is_same_tool = known.tool == reading.tool;
@@ -81,7 +97,6 @@ impl Port {
             return None;
         };
         let known = &view.latest;
-        let serial = |reading: &Reading| reading.module.as_ref().and_then(|module| module.serial.clone());
         if Growth::is_possible(known, &reading) {
             let is_alike = reading.name.is_some() || known.counters.0.keys().eq(reading.counters.0.keys());
             // A later reading must not hide an earlier fault.
@@ -90,6 +105,7 @@ impl Port {
             if !is_alike || hides_fault || differ(&serial(known), &serial(&reading)) {
                 return Some(reading);
             }
+            self.peak = self.peak.max(Peak::of(known));
             view.first.get_or_insert_with(|| Box::new(known.clone()));
         } else if reading.name.is_none() || contradicts(known, &reading) {
             return Some(reading);
@@ -97,6 +113,10 @@ impl Port {
         view.latest.overlay(&reading);
         None
     }
+}
+
+fn serial(reading: &Reading) -> Option<&str> {
+    reading.module.as_ref()?.serial.as_deref()
 }
 
 fn differ<T: PartialEq>(a: &Option<T>, b: &Option<T>) -> bool {
@@ -114,6 +134,7 @@ fn contradicts(a: &Reading, b: &Reading) -> bool {
         || differ(&a.raw_ber, &b.raw_ber)
         || differ(&a.effective_ber, &b.effective_ber)
         || differ(&a.module, &b.module)
+        || a.unlisted_ports != b.unlisted_ports
 }
 
 pub(crate) struct Ports {
@@ -143,8 +164,14 @@ impl Ports {
         }
         let marks = [reading.guid.clone(), reading.host.clone()].into_iter().flatten().map(Some);
         let keys: Vec<_> = marks.chain([None]).map(|mark| (name.clone(), mark)).collect();
-        let mut candidates = keys.iter().filter_map(|key| self.index.get(key).copied());
-        let known = candidates.find(|&place| !self.list[place].is_another_than(&reading));
+        let candidates = || keys.iter().filter_map(|key| self.index.get(key).copied());
+        let before = candidates()
+            .find_map(|place| Some((self.list[place].peak, self.list[place].reading_before(&reading)?)));
+        let peak = before.filter(|_| reading.name.is_some()).map(|(peak, known)| peak.max(Peak::of(known)));
+        let may_be_earlier = before.is_some_and(|(_, known)| {
+            Growth::is_possible(&reading, known) && !Growth::is_possible(known, &reading)
+        });
+        let known = candidates().find(|&place| !self.list[place].is_another_than(&reading));
         let rest = match known {
             Some(place) => self.list[place].absorb(reading),
             None => Some(reading),
@@ -154,7 +181,8 @@ impl Ports {
             (rest, _) => {
                 let occurrence = known.map_or(1, |place| self.list[place].occurrence + 1);
                 let views = rest.into_iter().map(|latest| View { first: None, latest }).collect();
-                self.list.push(Port { name, occurrence, file: file.to_owned(), views });
+                let (file, peak) = (file.to_owned(), peak.unwrap_or_default());
+                self.list.push(Port { name, occurrence, file, peak, may_be_earlier, views });
                 self.list.len() - 1
             }
         };

@@ -59,9 +59,14 @@ impl Diagnosis {
         let Standard { profile, order } = standard;
         let findings = rules::examine(&diagnosis.reading, diagnosis.growth.as_ref(), profile, order);
         findings.into_iter().for_each(|finding| diagnosis.add(finding));
-        if diagnosis.occurrence > 1 && diagnosis.reading.name.is_some() {
-            let message = "the name appeared before with other values (another host, a change, \
-                or cleared counters), so this reading is judged apart";
+        if port.may_be_earlier || (diagnosis.occurrence > 1 && diagnosis.reading.name.is_some()) {
+            let message = if port.may_be_earlier {
+                "its counters went backwards, so this reading is judged apart: unless they were cleared, \
+                the readings may be in the wrong order; give the earlier first"
+            } else {
+                "the name appeared before with other values (another host, a change, \
+                or cleared counters), so this reading is judged apart"
+            };
             diagnosis.add(Finding {
                 kind: "repeated",
                 verdict: Verdict::Healthy,
@@ -111,7 +116,11 @@ impl Report {
             let growth = port.growth(interval).or_else(|| ledger?.growth_to(&reading));
             let name = label(reading.host.as_deref(), &port.name);
             let (is_judgeable, failure) = (rules::is_judgeable(&reading), reading.failure.clone());
-            let diagnosis = Diagnosis::new(port, reading, growth, standard);
+            let peak = ledger.map_or(port.peak, |ledger| port.peak.max(ledger.peak_before(&reading)));
+            let mut diagnosis = Diagnosis::new(port, reading, growth, standard);
+            if let Some(finding) = rules::slower_than_before(&diagnosis.reading, peak, &standard.order) {
+                diagnosis.add(finding);
+            }
             if is_judgeable || diagnosis.verdict > Verdict::Healthy {
                 judged.push(diagnosis);
             } else {

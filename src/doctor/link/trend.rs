@@ -90,6 +90,12 @@ fn trend(name: &str, history: &History) -> Trend {
         let is_worse = (first.verdict != last.verdict).then_some(last.verdict > first.verdict);
         changes.push((is_worse, format!("from {} to {}", first.verdict.name(), last.verdict.name())));
     }
+    if let Some((from, to)) = of(|record| record.peak().gbps) {
+        changes.push(((from != to).then_some(to < from), format!("rate from {from} to {to} Gb/s")));
+    }
+    if let Some((from, to)) = of(|record| record.peak().width.map(f64::from)) {
+        changes.push(((from != to).then_some(to < from), format!("width from {from}X to {to}X")));
+    }
     if let Some((from, to)) = of(|record| record.raw_ber) {
         changes.push((
             by_factor(from, to, RAW_BER_FACTOR),

@@ -3,8 +3,9 @@
 use rustc_hash::FxHashSet;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::ethtool::LinkModes;
 use super::mlxlink_json::Scanner;
-use super::{Reading, Tool};
+use super::{Kind, Reading, Tool};
 use crate::error::shortened;
 
 /// An adapter, whose heading stands above those of its ports.
@@ -26,6 +27,11 @@ pub(super) struct Cursor {
     /// A sysfs file whose content the next line is.
     pub awaited_file: Option<String>,
     pub json: Scanner,
+    pub link_modes: LinkModes,
+    /// How many ports the sweep at hand has listed.
+    pub swept_ports: u64,
+    /// A switch's totals, less the counts of its ports so far.
+    totals: Option<Reading>,
     open: Option<Reading>,
     seen: FxHashSet<u64>,
     finished: Vec<Reading>,
@@ -65,6 +71,11 @@ impl Cursor {
         self.open.get_or_insert_default()
     }
 
+    /// Changes the reading at hand, for a field that runs over several lines.
+    pub fn amend(&mut self, change: impl FnOnce(&mut Reading)) {
+        change(self.open.get_or_insert_default());
+    }
+
     /// Starts a reading. Without a name of its own, it is about the subject of the last command or banner.
     pub fn start(&mut self, tool: Tool, name: Option<String>) -> &mut Reading {
         self.finish_reading();
@@ -98,16 +109,38 @@ impl Cursor {
         self.finish_reading();
     }
 
+    /// Keeps the physical errors of the reading at hand as totals, for the ports that follow to explain.
+    pub fn hold_as_totals(&mut self) {
+        self.finish_totals();
+        self.totals = self.open.take();
+        if let Some(totals) = &mut self.totals {
+            totals.counters.0.retain(|counter, _| counter.kind <= Kind::Overruns);
+        }
+    }
+
+    fn finish_totals(&mut self) {
+        self.finished
+            .extend(self.totals.take().filter(|rest| rest.counters.0.values().any(|count| *count > 0)));
+    }
+
     /// Ends the reading and the device at hand.
     pub fn close(&mut self) {
         self.finish_reading();
+        self.finish_totals();
         if let Some(Device { name, awaited_from: Some(tool), .. }) = self.device.take() {
             self.fail(tool, &name, "the text ends before the device's ports");
         }
     }
 
     fn finish_reading(&mut self) {
+        let port = self.open.as_ref().filter(|port| port.tool == Tool::Queryerrors);
+        if let Some((totals, port)) = self.totals.as_mut().zip(port) {
+            for (counter, rest) in &mut totals.counters.0 {
+                *rest = rest.saturating_sub(port.counters.0.get(counter).copied().unwrap_or(0));
+            }
+        }
         self.finished.extend(self.open.take());
+        self.link_modes = LinkModes::default();
         self.seen.clear();
     }
 }

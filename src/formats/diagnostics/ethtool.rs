@@ -3,6 +3,34 @@
 use super::field::{Field, Words, count, measured, set_lane, squeezed};
 use super::{Cursor, Tool};
 
+/// Linux knows fewer than half as many link modes.
+const MOST_MODES: usize = 256;
+
+/// The modes that the port and its partner advertise. Each list runs over several lines.
+#[derive(Default)]
+pub(super) struct LinkModes {
+    lists: [Vec<String>; 2],
+    /// The list that a line of bare modes continues.
+    open: Option<usize>,
+}
+
+/// `100000baseCR4/Full`
+fn mode_gbps(word: &str) -> Option<f64> {
+    measured(word, "base").map(|mbps| mbps / 1e3)
+}
+
+/// Adds a line's modes to the list at hand.
+pub(super) fn link_modes(text: &str, cursor: &mut Cursor) -> bool {
+    let Some(end) = cursor.link_modes.open.filter(|_| mode_gbps(text).is_some()) else { return false };
+    let lists = &mut cursor.link_modes.lists;
+    let room = MOST_MODES - lists[end].len();
+    lists[end].extend(text.split_whitespace().take(room).map(str::to_ascii_lowercase));
+    let common = lists[0].iter().filter(|mode| lists[1].contains(mode));
+    let fastest = common.filter_map(|mode| mode_gbps(mode)).reduce(f64::max);
+    cursor.amend(|reading| reading.advertised_gbps = fastest);
+    true
+}
+
 pub(super) fn heading(line: Words, cursor: &mut Cursor) -> bool {
     let interface = |rest: &str| rest.strip_suffix(':').map(|name| name.trim_end().to_owned());
     let (tool, name) = if line.after(&["nic", "statistics"]).is_some() {
@@ -29,6 +57,12 @@ pub(super) fn read(field: &Field, cursor: &mut Cursor) -> bool {
                 .entry(Tool::EthtoolFec, key)
                 .details
                 .extend(field.text().map(|text| ("configured_fec", text)));
+        }
+        "supportedlinkmodes" => cursor.link_modes.open = None,
+        "advertisedlinkmodes" | "linkpartneradvertisedlinkmodes" => {
+            cursor.entry(Tool::EthtoolSettings, key);
+            cursor.link_modes.open = Some(usize::from(key.starts_with("linkpartner")));
+            link_modes(field.value, cursor);
         }
         "speed" if in_settings => {
             let mbps = measured(field.value, "mb").filter(|mbps| *mbps > 0.0);

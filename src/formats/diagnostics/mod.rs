@@ -80,6 +80,7 @@ fn read_line(text: &str, cursor: &mut Cursor) -> bool {
         || ibstatus::heading(words, cursor)
         || mlxlink::heading(words, cursor)
         || ethtool::heading(words, cursor)
+        || ethtool::link_modes(text, cursor)
         || perfquery::heading(words, cursor)
         || queryerrors::read(words, cursor)
         || Field::split(text).is_some_and(|field| read_field(&field, cursor))

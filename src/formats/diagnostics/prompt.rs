@@ -18,6 +18,7 @@ pub(super) fn read(line: Words, cursor: &mut Cursor) -> bool {
         return false;
     }
     cursor.close();
+    cursor.swept_ports = 0;
     cursor.host = host.map(shortened).or(cursor.host.take());
     cursor.subject = command.and_then(|(command, arguments)| Some((command, subject(command, arguments)?)));
     true

@@ -1,6 +1,6 @@
 //! `ibqueryerrors`, also with `--report-port` and `--data`
 
-use super::field::{Field, Words, count, measured, quoted, word_after};
+use super::field::{Field, Words, count, measured, quoted, squeezed, word_after};
 use super::status::{guid, width};
 use super::{Counter, Cursor, Tool, counters};
 
@@ -11,16 +11,30 @@ pub(super) fn read(line: Words, cursor: &mut Cursor) -> bool {
         port(rest, cursor);
     } else if let Some(rest) = line.after(&["link", "info:"]) {
         link(rest, cursor);
-    } else if let Some(rest) = line.lower.strip_prefix("##").filter(|rest| rest.contains("ports")) {
-        // `## 412 ports checked, 0 ports have errors beyond threshold`
-        let Some((checked, bad)) = rest.split_once("checked,") else { return false };
-        cursor.close();
-        if let (Some(checked @ 1..), Some(0)) = (count(checked), count(bad)) {
-            cursor.start(Tool::Queryerrors, Some("fabric".to_owned())).clean_ports = Some(checked);
-            cursor.close();
-        }
     } else {
+        return summary(line.lower.trim_start_matches(['#', ' ', '\t']), cursor);
+    }
+    true
+}
+
+/// `412 ports checked, 5 ports have errors beyond threshold`, or its second half
+fn summary(text: &str, cursor: &mut Cursor) -> bool {
+    if !text.starts_with(|c: char| c.is_ascii_digit()) || !text.contains("ports") || count(text).is_none() {
         return false;
+    }
+    let (checked, bad) = match text.split_once("checked,") {
+        Some((checked, bad)) => (count(checked), count(bad)),
+        None if squeezed(text).contains("portshaveerrors") => (None, count(text)),
+        None => return false,
+    };
+    cursor.close();
+    let listed = std::mem::take(&mut cursor.swept_ports);
+    let clean = checked.filter(|checked| *checked > 0 && bad == Some(0));
+    let unlisted = bad.filter(|bad| *bad > listed).map(|bad| bad - listed);
+    if clean.or(unlisted).is_some() {
+        let reading = cursor.start(Tool::Queryerrors, Some("fabric".to_owned()));
+        (reading.clean_ports, reading.unlisted_ports) = (clean, unlisted);
+        cursor.close();
     }
     true
 }
@@ -28,7 +42,10 @@ pub(super) fn read(line: Words, cursor: &mut Cursor) -> bool {
 /// `0x2c90300 port 7: [SymbolErrorCounter == 52] [PortRcvErrors == 4 (4.000)]`
 fn port(text: &str, cursor: &mut Cursor) {
     // `port ALL` is the sum over a switch, whose ports follow.
-    let Some(number) = word_after(text, "port").and_then(count) else { return };
+    let Some(word) = word_after(text, "port") else { return };
+    let is_sum = word.eq_ignore_ascii_case("all");
+    let number = count(word).map(|number| number.to_string());
+    let Some(number) = number.or(is_sum.then(|| "ports not listed".to_owned())) else { return };
     let id = text.split_whitespace().next().unwrap_or_default();
     let node = cursor.device.as_ref().map(|device| device.name.as_str()).filter(|name| !name.is_empty());
     let reading = cursor.start(Tool::Queryerrors, Some(format!("{}/{number}", node.unwrap_or(id))));
@@ -42,6 +59,11 @@ fn port(text: &str, cursor: &mut Cursor) {
     let items = text.split('[').filter_map(|item| item.split_once(']')?.0.split_once("=="));
     for (name, value) in items {
         counters::read(&Field::new(name, value), cursor);
+    }
+    if is_sum {
+        cursor.hold_as_totals();
+    } else {
+        cursor.swept_ports += 1;
     }
 }
 

@@ -163,6 +163,8 @@ pub(crate) struct Reading {
     /// The fastest that this port and its cable both allow: for each lane on InfiniBand, else in total.
     #[serde(skip)]
     pub allowed_gbps: Option<f64>,
+    /// The fastest Ethernet mode that both ends advertise.
+    pub advertised_gbps: Option<f64>,
     pub fec: Option<String>,
     pub status_opcode: Option<u64>,
     pub recommendation: Option<String>,
@@ -176,6 +178,8 @@ pub(crate) struct Reading {
     pub pcie_enabled_width: Option<u32>,
     /// How many ports a sweep of the fabric checked without finding an error.
     pub clean_ports: Option<u64>,
+    /// How many ports with errors a sweep counted, beyond those that the text lists.
+    pub unlisted_ports: Option<u64>,
     /// Why the tool could not read the device.
     pub failure: Option<String>,
     pub module: Option<Box<Module>>,
@@ -222,6 +226,7 @@ impl Reading {
         take!(name host guid adapter firmware state phys_state link_layer rate_gbps speed width allowed_gbps);
         take!(fec status_opcode recommendation raw_ber effective_ber symbol_ber minutes_since_clear);
         take!(pcie_speed pcie_enabled_speed pcie_enabled_width clean_ports failure module);
+        take!(advertised_gbps unlisted_ports);
         if !later.lane_errors.is_empty() {
             self.lane_errors.clone_from(&later.lane_errors);
         }

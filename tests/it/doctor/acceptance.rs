@@ -53,7 +53,7 @@ fn an_error_during_the_test_proves_nothing() {
         |name, text| if name == "b-after" { text.replace(&errors, &format!("{errors}7")) } else { text },
         &[],
     );
-    assert!(lines(&report, "fail").contains(&"B: no new errors after FEC"));
+    assert!(lines(&report, "fail").contains(&"B: no new errors delivered"));
     assert!(report["proven_ber"].is_null());
 }
 
@@ -65,4 +65,30 @@ fn what_was_not_measured_is_never_accepted() {
         assert_eq!(line["value"] == "not measured", line["result"] == "not-measured", "{line}");
     }
     assert!(lines(&report, "not-measured").contains(&"FEC agrees"));
+}
+
+#[test]
+fn errors_that_retransmission_hides_have_their_own_line() {
+    let errors = format!("{:32}: ", "Effective Physical Errors");
+    let report = accept(
+        |name, text| if name == "b-after" { text.replace(&errors, &format!("{errors}50000")) } else { text },
+        &[],
+    );
+    assert_eq!(lines(&report, "fail"), ["B: few errors before retransmission", "B: verdict"]);
+}
+
+#[test]
+fn one_port_is_not_both_ends() {
+    let guid =
+        |host| format!("admin@{host}:~$ ibstat\nCA 'mlx5_0'\nPort 1:\nState: Active\nPort GUID: 0x77\n");
+    let cases = [
+        (example("accept-a-before"), example("accept-a-before"), "gpu01:mlx5_0/1"),
+        (guid("one"), guid("two"), "GUID 0x0000000000000077"),
+    ];
+    for (a, b, identity) in cases {
+        let lab = Lab::new();
+        lab.write("a1", &a).write("a2", &a).write("b1", &b).write("b2", &b);
+        lab.rdmalab(&["doctor", "--end-a", "a1", "a2", "--end-b", "b1", "b2"])
+            .refused(&["same port", identity]);
+    }
 }

@@ -113,6 +113,44 @@ fn each_rule_has_its_verdict() {
 }
 
 #[test]
+fn totals_that_no_listed_port_explains_are_reported() {
+    let cut = "Errors for 0x20 \"leaf1\"\n\
+        GUID 0x20 port ALL: [SymbolErrorCounter == 50000] [LinkDownedCounter == 90] [PortXmitWait == 8]\n\
+        GUID 0x20 port 1: [PortXmitWait == 8]\n";
+    for paste in forms(cut) {
+        let found = verdicts(&judge(&[&paste], &[])).join(",").to_lowercase();
+        assert_eq!(found, "leaf1/1 healthy,leaf1/ports not listed marginal", "{paste}");
+    }
+    let good = "CA 'mlx5_0'\nPort 1:\nState: Active\n";
+    for start in ["## 80 ports checked, ", ""] {
+        for paste in forms(&format!("{good}{start}5 ports have errors beyond threshold\n")) {
+            assert_eq!(judge(&[&paste], &[])["verdict"], "marginal", "{paste}");
+        }
+    }
+    let whole =
+        "GUID 0x20 port 1: [PortXmitWait == 8]\n## 80 ports checked, 1 ports have errors beyond threshold";
+    assert_eq!(judge(&[whole], &[])["verdict"], "healthy");
+}
+
+#[test]
+fn ethernet_below_what_both_ends_advertise_is_degraded() {
+    let settings = |partner, speed| {
+        format!(
+            "Settings for eth0:\n Supported link modes: 25000baseCR/Full\n   200000baseCR4/Full\n\
+             Advertised link modes: 25000baseCR/Full\n   100000baseCR4/Full\n Advertised FEC modes: RS\n\
+             Link partner advertised link modes: 25000baseCR/Full\n   {partner}/Full\n\
+             Speed: {speed}Mb/s\n Duplex: Full\n Port: Direct Attach Copper\n Link detected: yes\n"
+        )
+    };
+    for paste in forms(&settings("100000baseCR4", 25_000)) {
+        assert_eq!(judge(&[&paste], &[])["verdict"], "degraded", "{paste}");
+    }
+    for (partner, speed) in [("100000baseCR4", 100_000), ("200000baseCR4", 25_000)] {
+        assert_eq!(judge(&[&settings(partner, speed)], &[])["verdict"], "healthy");
+    }
+}
+
+#[test]
 fn profiles_and_expectations_change_the_verdict() {
     let text = "Effective Physical BER : 5E-15";
     let under = |profile| judge(&[text], &["--profile", profile])["verdict"].clone();

@@ -66,3 +66,18 @@ fn metrics_escape_names_and_replace_only_metrics() {
     write("r").refused(&["an input"]);
     write("other").refused(&["another kind"]);
 }
+
+#[test]
+fn a_narrowed_link_stays_degraded_until_a_note() {
+    let lab = Lab::new();
+    record(&lab, "accept-a-before", "2026-03-01").with_status(0);
+    lab.write("narrow", example("accept-a-after").replace(": 4x", ": 2x"));
+    let run = |options: &[&str]| lab.rdmalab(&[&["doctor", "--ledger", "ledger"], options].concat());
+    for day in ["2026-03-02", "2026-03-03"] {
+        assert_eq!(run(&["narrow", "--json", "--at", day]).with_status(1).json()["verdict"], "degraded");
+    }
+    let trend = run(&["--trend"]).with_status(1).stdout;
+    assert!(trend.contains("worsening") && trend.contains("width from 4X to 2X"), "{trend}");
+    run(&["--port", "mlx5_0", "--note", "split on purpose", "--at", "2026-03-04"]).with_status(0);
+    run(&["narrow", "--at", "2026-03-05"]).with_status(0);
+}

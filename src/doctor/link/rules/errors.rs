@@ -20,9 +20,32 @@ const NOT_THE_CABLE: [(Kind, &str, &str); 4] = [
 
 /// The counters of physical errors. Where mlxlink counts what is left after retransmission, that stands for FEC's.
 pub(in super::super) fn error_counters(counters: &Counters) -> impl Iterator<Item = (Counter, u64)> {
-    let is_retransmitted = counters.of(Kind::Symbol).any(|(counter, _)| counter.name == "symbol_errors");
+    let is_retransmitted = retransmitted(counters).is_some();
     let physical = counters.0.iter().filter(|(counter, _)| counter.kind <= Kind::Overruns);
     physical.filter(move |(c, _)| !is_retransmitted || c.kind != Kind::Uncorrected).map(|(c, n)| (*c, *n))
+}
+
+/// The errors that got past FEC, where retransmission (PLR) stands between them and the packets.
+fn retransmitted(counters: &Counters) -> Option<(Counter, u64)> {
+    let has_later_stage = counters.of(Kind::Symbol).any(|(counter, _)| counter.name == "symbol_errors");
+    counters.most(Kind::Uncorrected).filter(|_| has_later_stage)
+}
+
+/// The growth of errors before retransmission, in words, and whether it is within the profile's limit.
+pub(in super::super) fn before_retransmission(
+    now: &Reading,
+    growth: &Growth,
+    profile: &Profile,
+) -> Option<(String, bool)> {
+    let (counter, increase) = retransmitted(&growth.counters)?;
+    let words = format!("{} grew by {}", counter.name, grouped(increase));
+    Some(match growth.line_bits(now).filter(|_| increase > 0).map(|bits| increase as f64 / bits) {
+        Some(ber) => (
+            format!("{words}, a BER of {} against a limit of {}", ratio(ber), ratio(profile.failing_ber)),
+            ber <= profile.failing_ber,
+        ),
+        None => (words, increase as f64 <= profile.tolerated_errors),
+    })
 }
 
 pub(super) fn examine(case: &Case, findings: &mut Findings) {
@@ -31,7 +54,11 @@ pub(super) fn examine(case: &Case, findings: &mut Findings) {
         for (counter, increase) in error_counters(&growth.counters).filter(|(_, increase)| *increase > 0) {
             grown(case, growth, counter, increase, findings);
         }
-        if error_counters(&growth.counters).map(|(_, increase)| increase).max() == Some(0) {
+        let has_grown = retransmitted(&growth.counters).is_some_and(|(_, increase)| increase > 0);
+        if let Some((words, is_within)) = before_retransmission(now, growth, profile).filter(|_| has_grown) {
+            let verdict = if is_within { Healthy } else { Marginal };
+            findings.add("retransmitted", verdict, format!("before retransmission, {words}"), REPAIR);
+        } else if error_counters(&growth.counters).map(|(_, increase)| increase).max() == Some(0) {
             let time =
                 growth.seconds.map_or("between the readings".to_owned(), |s| format!("in {}", duration(s)));
             findings.note("steady", format!("no error counter grew {time}"));

@@ -11,9 +11,9 @@ use super::verdict::{Finding, Findings};
 use super::{Order, Profile};
 use crate::formats::diagnostics::{Kind, Reading, State};
 
-pub(super) use errors::error_counters;
+pub(super) use errors::{before_retransmission, error_counters};
 pub(super) use fec::worst_lane;
-pub(super) use state::slower_than_peers;
+pub(super) use state::{slower_than_before, slower_than_peers};
 
 const REPAIR: &str = "Clean and reseat both ends, clear the counters and read them again under load. \
     If errors return, swap the cable, then the port.";
@@ -35,6 +35,7 @@ pub(super) fn is_judgeable(reading: &Reading) -> bool {
         || reading.pcie_enabled_speed.is_some()
         || reading.pcie_enabled_width.is_some()
         || reading.clean_ports.is_some()
+        || reading.unlisted_ports.is_some()
         || !reading.histogram.is_empty()
         || firmware::is_judgeable(reading)
         || optics::is_judgeable(reading)

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::super::Order;
+use super::super::peak::Peak;
 use super::super::verdict::{Finding, Findings, Verdict};
 use super::{REPAIR, has_link};
 use crate::formats::diagnostics::{Reading, State};
@@ -24,12 +25,25 @@ pub(super) fn examine(now: &Reading, order: &Order, findings: &mut Findings) {
             format!("{} checked, none with errors beyond the tool's thresholds", counted(ports, "port")),
         );
     }
+    if let Some(ports) = now.unlisted_ports {
+        let message =
+            format!("the summary counts {} with errors that this text does not list", counted(ports, "port"));
+        findings.add(
+            "sweep",
+            Verdict::Marginal,
+            message,
+            "Run ibqueryerrors again, and give its whole output.",
+        );
+    }
     if now.link_layer.as_deref() == Some("PCIe") {
         pcie(now, findings);
     } else if has_link(now) {
         as_ordered(now, order, findings);
-        if now.condition().is_some() && order.compare(now)[0].is_met != Some(true) {
-            slowness(now, findings);
+        if !has_ordered_speed(now, order) {
+            below_advertised(now, findings);
+            if now.condition().is_some() {
+                slowness(now, findings);
+            }
         }
     }
 }
@@ -77,6 +91,32 @@ fn as_ordered(now: &Reading, order: &Order, findings: &mut Findings) {
             _ => {}
         }
     }
+}
+
+fn has_ordered_speed(now: &Reading, order: &Order) -> bool {
+    order.compare(now)[0].is_met == Some(true)
+}
+
+fn below_advertised(now: &Reading, findings: &mut Findings) {
+    if let Some((gbps, common)) =
+        now.rate_gbps.zip(now.advertised_gbps).filter(|(gbps, common)| gbps < common)
+    {
+        let message = format!("it runs at {gbps} Gb/s, where both ends advertise {common}");
+        findings.add("slow", Verdict::Degraded, message, RETRAIN);
+    }
+}
+
+/// A fall in rate or width since earlier readings, unless the port is now at the speed that was ordered.
+pub(in super::super) fn slower_than_before(now: &Reading, before: Peak, order: &Order) -> Option<Finding> {
+    let peak = Peak::of(now);
+    let rate = before.gbps.zip(peak.gbps).filter(|(from, to)| to < from);
+    let width = before.width.zip(peak.width).filter(|(from, to)| to < from);
+    let rate = rate.map(|(from, to)| format!("the rate fell from {from} to {to} Gb/s"));
+    let width = width.map(|(from, to)| format!("the width fell from {from}X to {to}X"));
+    let message = rate.into_iter().chain(width).reduce(|rate, width| format!("{rate}, and {width}"))?;
+    let finding =
+        Finding { kind: "slower-than-before", verdict: Verdict::Degraded, message, next_step: RETRAIN };
+    (!has_ordered_speed(now, order)).then_some(finding)
 }
 
 /// Ethernet ports borrow InfiniBand's names, so that `1X QDR` is no fault on them.
