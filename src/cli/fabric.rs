@@ -60,7 +60,7 @@ struct CheckArguments {
     /// Show what changes without a switch (spine1), a port's cable (leaf0:5) or a link ("leaf0 -- spine1")
     #[arg(long, value_name = "WHAT")]
     fail: Vec<String>,
-    /// The folder for report.html [default: rdmalab-out/<name of the dump>-check]
+    /// The folder for report.html [default: rdmalab-out/NAME-check]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// Print one JSON document
