@@ -38,7 +38,7 @@ function toPixel({ low, high, log }, value, from, to) {
 function within(points, range) {
   if (!range) return points;
   const shown = points.filter(([x], index) => (points[index + 1] ?? [x])[0] >= range[0] && (points[index - 1] ?? [x])[0] <= range[1]);
-  return shown.map(([x, y]) => [Math.min(Math.max(x, range[0]), range[1]), y]);
+  return shown.map(([x, y], index) => (x > range[1] ? [range[1], shown[index - 1][1]] : [Math.max(x, range[0]), y]));
 }
 
 /** @type {(svg: Element, chart: any, x: Axis, y: Axis) => void} */
