@@ -33,6 +33,8 @@ mod transport;
 mod wire;
 mod workload;
 
+pub mod verbs;
+
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;

@@ -2,7 +2,6 @@
 
 mod check;
 mod compare;
-mod decode;
 mod doctor;
 mod example;
 mod fabric;
@@ -10,6 +9,7 @@ mod import;
 mod link;
 mod progress;
 mod run;
+mod sockets;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -44,8 +44,8 @@ enum Command {
     Doctor(Box<doctor::Arguments>),
     /// The physical layer: rates, FEC, training, budgets and eyes
     Link(link::Arguments),
-    /// Check a packet capture, and sum up each queue pair
-    Decode(decode::Arguments),
+    #[command(flatten)]
+    Sockets(sockets::Command),
 }
 
 /// How a command that ran to its end went.
@@ -67,7 +67,7 @@ pub fn main() -> ExitCode {
         Command::Link(arguments) => link::execute(&arguments),
         Command::Fabric(arguments) => fabric::execute(arguments),
         Command::Doctor(arguments) => doctor::execute(&arguments),
-        Command::Decode(arguments) => decode::execute(&arguments),
+        Command::Sockets(command) => sockets::execute(command),
     };
     match result {
         Ok(status) => ExitCode::from(status as u8),

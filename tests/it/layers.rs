@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-const ORDER: [&str; 20] = [
+const ORDER: [&str; 21] = [
     "error",
     "files",
     "random",
@@ -22,6 +22,7 @@ const ORDER: [&str; 20] = [
     "experiment",
     "doctor",
     "report",
+    "verbs",
     "cli",
 ];
 

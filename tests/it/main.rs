@@ -9,3 +9,4 @@ mod report;
 mod run;
 mod support;
 mod ultra_ethernet;
+mod verbs;

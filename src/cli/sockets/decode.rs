@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Status, print, print_json};
 use crate::analysis::capture::CaptureSummary;
+use crate::cli::{Status, print, print_json};
 use crate::error::{Error, Result};
 use crate::report::capture;
 use crate::wire::capture::{Reader, Record};

@@ -1,0 +1,1 @@
+//! RDMA over ordinary sockets.
