@@ -2,11 +2,19 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::units::{Rate, Span, Time};
+use crate::units::{Bytes, Rate, Span, Time};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Variant {
+    Nic,
+    Published,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Settings {
+    pub variant: Variant,
     /// The weight of the newest interval in alpha.
     pub gain: f64,
     pub alpha_interval: Span,
@@ -19,6 +27,10 @@ pub(crate) struct Settings {
     pub min_rate: Rate,
     /// Whether every cut lowers the target, or only the first after an increase.
     pub clamp_target: bool,
+    /// Whether a NAK for a gap counts as a notification.
+    pub cut_on_nak: bool,
+    /// In the published variant, the bytes sent that count as much as one `increase_interval`.
+    pub byte_counter: Bytes,
 }
 
 #[derive(Clone, Debug)]
@@ -127,15 +139,16 @@ impl Dcqcn {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
 
     fn at(micros: u64) -> Time {
         Time::ZERO + Span::micros(micros)
     }
 
-    fn controller() -> Dcqcn {
-        let settings = Settings {
+    pub fn settings() -> Settings {
+        Settings {
+            variant: Variant::Nic,
             gain: 1.0 / 256.0,
             alpha_interval: Span::micros(1),
             decrease_interval: Span::micros(4),
@@ -145,13 +158,14 @@ mod tests {
             hyper_increase: Rate::mbps(100),
             min_rate: Rate::mbps(100),
             clamp_target: false,
-        };
-        Dcqcn::new(settings, Rate::gbps(100))
+            cut_on_nak: false,
+            byte_counter: Bytes(10_000_000),
+        }
     }
 
     #[test]
     fn one_notification_cuts_by_half_of_alpha_then_the_rate_recovers() {
-        let mut dcqcn = controller();
+        let mut dcqcn = Dcqcn::new(settings(), Rate::gbps(100));
         dcqcn.on_notification(at(10));
         assert_eq!(dcqcn.limit(at(13)), None);
         let cut = 100.0 * (1.0 - (255.0f64 / 256.0).powi(4) / 2.0);
@@ -162,7 +176,7 @@ mod tests {
 
     #[test]
     fn steady_notifications_end_at_the_floor() {
-        let mut dcqcn = controller();
+        let mut dcqcn = Dcqcn::new(settings(), Rate::gbps(100));
         (0..100).for_each(|micros| dcqcn.on_notification(at(micros)));
         assert_eq!(dcqcn.limit(at(100)), Some(Rate::mbps(100)));
     }

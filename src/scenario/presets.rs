@@ -168,6 +168,7 @@ fn roce() -> Fabric {
             cnp_interval: Span::micros(50),
         },
         dcqcn: dcqcn::Settings {
+            variant: dcqcn::Variant::Nic,
             gain: 1.0 / 256.0,
             alpha_interval: Span::micros(55),
             decrease_interval: Span::micros(4),
@@ -177,6 +178,8 @@ fn roce() -> Fabric {
             hyper_increase: Rate::mbps(100),
             min_rate: Rate::mbps(100),
             clamp_target: false,
+            cut_on_nak: false,
+            byte_counter: Bytes(10_000_000),
         },
         fecn: fecn::Settings { increase: 1, limit: 127, timer: Span::micros(5), step: 0.25 },
         uet: uet::Settings::default(),

@@ -134,6 +134,7 @@ fn config(plan: &Plan, seat: Seat) -> Config {
         mtu: fabric.mtu.0 as u16,
         framing: fabric.framing,
         line_rate: seat.rate,
+        recovery: ib::Recovery::GoBackN,
         ack_every: fabric.ack_every,
         ack_timeout: keys.ack_timeout,
         retry_limit: keys.retry_limit.into(),

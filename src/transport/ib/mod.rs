@@ -5,10 +5,11 @@ mod queue_pair;
 mod reorder;
 mod requester;
 mod responder;
+mod scoreboard;
 #[cfg(test)]
 mod tests;
 mod work;
 
 pub(crate) use packet::{Framing, Opcode, Packet, Position, Syndrome};
-pub(crate) use queue_pair::{Config, QueuePair, Service};
+pub(crate) use queue_pair::{Config, QueuePair, Recovery, Service};
 pub(crate) use work::{Atomic, Completion, Failure, Memory, Operation, Place, WorkRequest};

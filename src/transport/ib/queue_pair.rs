@@ -9,6 +9,7 @@ use super::requester::Requester;
 use super::responder::Responder;
 use super::{Completion, Failure, Framing, Memory, Opcode, Packet, Place, WorkRequest};
 use crate::congestion::Controller;
+use crate::congestion::plugin::Ack;
 use crate::units::{Rate, Span, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,12 +23,29 @@ pub(crate) enum Service {
     Ud,
 }
 
+/// How a reliable connection repairs a gap in its sends and writes. Reads and atomics always go back to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Recovery {
+    /// The standard's way: everything from the gap on is sent again.
+    GoBackN,
+    /// The whole message is sent again.
+    GoBack0,
+    /// As in IRN: only what is missing is sent again.
+    Selective {
+        /// A gap is reported once a packet comes this many ahead of it.
+        nak_distance: u16,
+        /// The timeout while at most three packets are unacknowledged, which may draw no NAK.
+        tail_timeout: Span,
+    },
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Config {
     pub service: Service,
     pub mtu: u16,
     pub framing: Framing,
     pub line_rate: Rate,
+    pub recovery: Recovery,
     pub ack_every: u32,
     pub ack_timeout: Span,
     /// Retries in a row without progress.
@@ -39,13 +57,19 @@ pub(crate) struct Config {
     /// The most packets that may be unacknowledged.
     pub window: Option<u64>,
     pub window_follows_rate: bool,
-    /// How many packets ahead of a gap are taken without a NAK.
+    /// How many packets ahead of a gap are kept.
     pub reorder_window: u32,
     /// The least time between congestion notifications; `None` sends none.
     pub notification_interval: Option<Span>,
 }
 
 impl Config {
+    /// Whether a packet this far ahead of a gap shows the gap to be a loss.
+    pub(super) fn is_loss(&self, distance: u64) -> bool {
+        distance > self.reorder_window.into()
+            || matches!(self.recovery, Recovery::Selective { nak_distance, .. } if distance >= nak_distance.into())
+    }
+
     pub fn packets(&self, length: u32) -> u64 {
         u64::from(length).div_ceil(self.mtu.into()).max(1)
     }
@@ -66,7 +90,7 @@ pub(crate) struct Transmit {
     pub is_retransmission: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(crate) struct QueuePair {
     config: Config,
     requester: Requester,
@@ -137,7 +161,7 @@ impl QueuePair {
         let outcome = match packet.opcode {
             Opcode::Notification => return self.controller.on_notification(now),
             Opcode::Acknowledge(syndrome) => {
-                requester.on_acknowledge(config, now, packet.psn, syndrome, completions)
+                requester.on_acknowledge(config, now, &packet, syndrome, completions)
             }
             Opcode::ReadResponse(_) | Opcode::AtomicAcknowledge => {
                 requester.on_response(config, now, (packet, payload), memory, completions)
@@ -147,6 +171,28 @@ impl QueuePair {
         if let Err(failure) = outcome {
             self.fail(failure);
         }
+    }
+
+    /// Hands the controller what the driver learnt from an acknowledgement.
+    pub fn on_feedback(&mut self, now: Time, ack: &Ack<'_>) {
+        self.controller.on_ack(ack);
+        self.follow_controller(now);
+    }
+
+    /// Takes up the controller's window, and gives its rate.
+    #[inline]
+    fn follow_controller(&mut self, now: Time) -> Option<Rate> {
+        let (config, (rate, bytes)) = (&self.config, self.controller.limit(now));
+        if config.window_follows_rate || bytes.is_some() {
+            let share = rate.filter(|_| config.window_follows_rate);
+            let share = share.map_or(1.0, |rate| (rate.0 as f64 / config.line_rate.0 as f64).min(1.0));
+            let own = config.window.map_or(PSN_WINDOW, |window| (window as f64 * share).ceil() as u64);
+            self.window =
+                own.min(bytes.map_or(own, |bytes| bytes.div_ceil(config.mtu.into()))).clamp(1, PSN_WINDOW);
+        } else {
+            self.window = config.window.unwrap_or(PSN_WINDOW).clamp(1, PSN_WINDOW);
+        }
+        rate
     }
 
     /// An acknowledgement or congestion notification. These are never paced.
@@ -170,17 +216,14 @@ impl QueuePair {
         if self.ready_at() > now {
             return None;
         }
+        let limit = self.follow_controller(now);
         let config = &self.config;
-        let limit = self.controller.limit(now);
-        if let Some(window) = config.window.filter(|_| config.window_follows_rate) {
-            let share = limit.map_or(1.0, |rate| rate.0 as f64 / config.line_rate.0 as f64);
-            self.window = ((window as f64 * share).ceil() as u64).clamp(1, PSN_WINDOW);
-        }
         let (packet, payload, is_retransmission) = match self.responder.has_answer() {
             true => self.responder.transmit(config),
             false => self.requester.transmit(config, now, self.window, &mut self.completions),
         };
         let wire_bytes = config.framing.size(packet.opcode, packet.length);
+        self.controller.on_sent(now, packet.length);
         if let Some(rate) = limit {
             self.paced_until = now + Span::from_seconds(f64::from(wire_bytes) * 8.0 / rate.0 as f64);
         }

@@ -4,12 +4,15 @@ use std::collections::VecDeque;
 
 use super::packet::{PSN_WINDOW, expand_psn, first_sequence, wire_psn};
 use super::reorder::Reorder;
+use super::scoreboard::{Report, Scoreboard};
 use super::{
-    Atomic, Completion, Config, Failure, Memory, Opcode, Operation, Packet, Place, Position, Service,
-    Syndrome, WorkRequest,
+    Atomic, Completion, Config, Failure, Memory, Opcode, Operation, Packet, Place, Position, Recovery,
+    Service, Syndrome, WorkRequest,
 };
-use crate::units::Time;
+use crate::units::{Span, Time};
 
+/// With no more unacknowledged than this, selective repeat uses its shorter timeout.
+const TAIL_PACKETS: u64 = 3;
 /// Reads and atomics that may await their answers at once; the responder remembers as many.
 pub(super) const READ_DEPTH: usize = 16;
 
@@ -48,6 +51,8 @@ pub(super) struct Requester {
     backing_off: bool,
     pub deadline: Time,
     early: Reorder,
+    /// Made at the first loss under selective repeat.
+    scoreboard: Option<Box<Scoreboard>>,
 }
 
 type Outcome = Result<(), Failure>;
@@ -69,6 +74,7 @@ impl Requester {
             backing_off: false,
             deadline: Time::NEVER,
             early: Reorder::default(),
+            scoreboard: None,
         }
     }
 
@@ -140,9 +146,16 @@ impl Requester {
             self.since_solicited += 1;
             packet.ack_request =
                 after == end || self.since_solicited >= config.ack_every || after - self.oldest >= window;
+            if let Some(scoreboard) = self.scoreboard.as_mut().filter(|_| repeated) {
+                (scoreboard.repaired_below, packet.ack_request) = (after, true);
+                self.seek_loss();
+            }
             if packet.ack_request {
-                (self.solicited, self.since_solicited) = (after, 0);
-                self.deadline = self.deadline.min(now + config.ack_timeout);
+                (self.solicited, self.since_solicited) = (self.solicited.max(after), 0);
+                let due = now + self.timeout(config);
+                // The short timeout of a burst's first packets must not outlive them.
+                let is_selective = matches!(config.recovery, Recovery::Selective { .. });
+                self.deadline = if is_selective { due } else { self.deadline.min(due) };
             }
         } else {
             self.advance(config, now, after, Completion::Done, done);
@@ -155,12 +168,13 @@ impl Requester {
         &mut self,
         config: &Config,
         now: Time,
-        psn: u32,
+        packet: &Packet,
         syndrome: Syndrome,
         done: &mut VecDeque<Completion>,
     ) -> Outcome {
-        let sequence = expand_psn(psn, self.oldest);
-        if sequence < self.oldest || sequence >= self.highest {
+        let sequence = expand_psn(packet.psn, self.oldest);
+        let names_restart = syndrome != Syndrome::Ack && self.restart_point(config) == Some(sequence);
+        if (sequence < self.oldest && !names_restart) || sequence >= self.highest {
             return Ok(());
         }
         let covered = sequence + u64::from(syndrome == Syndrome::Ack);
@@ -170,7 +184,15 @@ impl Requester {
         match syndrome {
             Syndrome::Ack => Ok(()),
             Syndrome::SequenceError if self.backing_off => Ok(()),
-            Syndrome::SequenceError => self.retry(config),
+            Syndrome::SequenceError => match Report::unpack(packet.value) {
+                Some(report) if self.is_selective(config) => {
+                    self.on_report(report);
+                    Ok(())
+                }
+                // Every packet beyond the gap draws such a NAK.
+                Some(_) => self.repair_responses(config),
+                None => self.retry(config),
+            },
             Syndrome::ReceiverNotReady => self.back_off(config, now),
             Syndrome::InvalidRequest => Err(Failure::InvalidRequest),
             Syndrome::AccessError => Err(Failure::RemoteAccess),
@@ -191,11 +213,11 @@ impl Requester {
             return Ok(());
         }
         if !self.acknowledge_up_to(config, now, sequence, done) {
-            if sequence - self.oldest > u64::from(config.reorder_window) {
-                return self.repair_responses(config);
+            let distance = sequence - self.oldest;
+            if distance <= u64::from(config.reorder_window) {
+                self.early.hold(self.oldest, sequence, (packet, payload));
             }
-            self.early.hold(self.oldest, sequence, (packet, payload));
-            return Ok(());
+            return if config.is_loss(distance) { self.repair_responses(config) } else { Ok(()) };
         }
         loop {
             let Posted { request, first, .. } = self.posted[0];
@@ -252,13 +274,58 @@ impl Requester {
     ) {
         self.oldest = to;
         self.next = self.next.max(to);
+        // Progress that a restart can undo is none, or a livelock would never end.
+        if to == self.posted[0].end || self.restart_point(config).is_none() {
+            self.retries = 0;
+        }
         if to == self.posted[0].end {
             self.posted.pop_front();
             self.cursor = self.cursor.saturating_sub(1);
             done.push_back(completion);
         }
-        (self.retries, self.not_ready_retries, self.repairing, self.backing_off) = (0, 0, false, false);
-        self.deadline = if self.solicited > to { now + config.ack_timeout } else { Time::NEVER };
+        (self.not_ready_retries, self.repairing, self.backing_off) = (0, false, false);
+        self.deadline = if self.solicited > to { now + self.timeout(config) } else { Time::NEVER };
+        self.seek_loss();
+    }
+
+    #[inline]
+    fn timeout(&self, config: &Config) -> Span {
+        match config.recovery {
+            Recovery::Selective { tail_timeout, .. } if self.highest - self.oldest <= TAIL_PACKETS => {
+                tail_timeout
+            }
+            _ => config.ack_timeout,
+        }
+    }
+
+    /// Under go-back-0, the first packet of the oldest send or write.
+    #[inline]
+    fn restart_point(&self, config: &Config) -> Option<u64> {
+        let head = (config.recovery == Recovery::GoBack0).then(|| self.posted.front())??;
+        (!head.awaits_response()).then_some(head.first)
+    }
+
+    fn is_selective(&self, config: &Config) -> bool {
+        matches!(config.recovery, Recovery::Selective { .. })
+            && (self.scoreboard.is_some() || self.next == self.highest)
+            && !self.posted.iter().any(Posted::awaits_response)
+    }
+
+    fn on_report(&mut self, report: Report) {
+        let sequence = expand_psn(report.psn, self.oldest);
+        if (self.oldest..self.highest).contains(&sequence) {
+            self.scoreboard.get_or_insert_default().on_report(self.oldest, sequence, report.is_held);
+            self.seek_loss();
+        }
+    }
+
+    /// Under selective repeat, turns to the next packet that is lost, or else to new ones.
+    #[inline]
+    fn seek_loss(&mut self) {
+        if let Some(scoreboard) = &mut self.scoreboard {
+            self.next = scoreboard.next_loss(self.oldest).unwrap_or(self.highest);
+            self.cursor = self.posted.partition_point(|posted| posted.end <= self.next);
+        }
     }
 
     fn repair_responses(&mut self, config: &Config) -> Outcome {
@@ -267,14 +334,14 @@ impl Requester {
 
     pub fn retry(&mut self, config: &Config) -> Outcome {
         self.retries += 1;
-        self.go_back();
+        self.go_back(config);
         if self.retries > config.retry_limit { Err(Failure::RetriesExceeded) } else { Ok(()) }
     }
 
     fn back_off(&mut self, config: &Config, now: Time) -> Outcome {
         self.not_ready_retries += 1;
         self.retries = 0;
-        self.go_back();
+        self.go_back(config);
         (self.backing_off, self.deadline) = (true, now + config.not_ready_delay);
         if self.not_ready_retries > config.not_ready_retry_limit {
             Err(Failure::ReceiverNotReady)
@@ -283,7 +350,12 @@ impl Requester {
         }
     }
 
-    fn go_back(&mut self) {
+    fn go_back(&mut self, config: &Config) {
+        self.oldest = self.restart_point(config).unwrap_or(self.oldest);
+        match self.is_selective(config) {
+            true => self.scoreboard.get_or_insert_default().start_over(self.oldest, self.highest),
+            false => self.scoreboard = None,
+        }
         (self.next, self.solicited, self.cursor, self.since_solicited) = (self.oldest, self.oldest, 0, 0);
         self.deadline = Time::NEVER;
     }

@@ -5,8 +5,9 @@ use std::collections::VecDeque;
 use super::packet::{expand_psn, first_sequence, wire_psn};
 use super::reorder::Reorder;
 use super::requester::READ_DEPTH;
+use super::scoreboard::Report;
 use super::{
-    Atomic, Completion, Config, Failure, Memory, Opcode, Packet, Place, Position, Service, Syndrome,
+    Atomic, Completion, Config, Failure, Memory, Opcode, Packet, Place, Position, Recovery, Service, Syndrome,
 };
 use crate::units::Time;
 
@@ -39,6 +40,8 @@ pub(super) struct Responder {
     atomics: VecDeque<(u64, u64)>,
     /// A newer acknowledgement replaces one that has not left yet.
     reply: Option<(Syndrome, u64)>,
+    /// What a NAK adds under selective repeat.
+    report: Option<Report>,
     /// Packets beyond a gap draw no further NAK until then.
     silent_until: Time,
     early: Reorder,
@@ -55,6 +58,7 @@ impl Responder {
             answered: 0,
             atomics: VecDeque::new(),
             reply: None,
+            report: None,
             silent_until: Time::ZERO,
             early: Reorder::default(),
         }
@@ -81,6 +85,7 @@ impl Responder {
         let (syndrome, sequence) = self.reply.take_if(|_| self.answers.is_empty())?;
         Some(Packet {
             count: self.messages,
+            value: self.report.take().filter(|_| syndrome == Syndrome::SequenceError).map_or(0, Report::pack),
             ..Packet::new(Opcode::Acknowledge(syndrome), wire_psn(sequence))
         })
     }
@@ -152,14 +157,39 @@ impl Responder {
             return false;
         }
         if sequence < self.expected {
-            self.on_duplicate(config, sequence, &packet, memory);
-        } else if sequence - self.expected <= u64::from(config.reorder_window) {
+            let restarts = self.restart_point(config) == Some(sequence);
+            match restarts {
+                true => self.restart(sequence),
+                false => self.on_duplicate(config, sequence, &packet, memory),
+            }
+            return restarts;
+        }
+        let distance = sequence - self.expected;
+        let is_held = distance <= u64::from(config.reorder_window);
+        if is_held {
             self.early.hold(self.expected, sequence, (packet, payload));
-        } else if now >= self.silent_until {
+        }
+        if config.is_loss(distance) && now >= self.silent_until {
+            if let Some(first) = self.restart_point(config) {
+                self.restart(first);
+            }
             self.reply = Some((Syndrome::SequenceError, self.expected));
-            self.silent_until = config.nak_interval.map_or(Time::NEVER, |interval| now + interval);
+            match config.recovery {
+                Recovery::Selective { .. } => self.report = Some(Report { psn: packet.psn, is_held }),
+                _ => self.silent_until = config.nak_interval.map_or(Time::NEVER, |interval| now + interval),
+            }
         }
         false
+    }
+
+    /// Under go-back-0, the first packet of the message that is coming in.
+    fn restart_point(&self, config: &Config) -> Option<u64> {
+        let incoming = self.incoming.filter(|_| config.recovery == Recovery::GoBack0)?;
+        Some(self.expected - u64::from(incoming.filled / u32::from(config.mtu)))
+    }
+
+    fn restart(&mut self, first: u64) {
+        (self.expected, self.incoming, self.early) = (first, None, Reorder::default());
     }
 
     fn on_duplicate(&mut self, config: &Config, sequence: u64, packet: &Packet, memory: &impl Memory) {

@@ -20,6 +20,7 @@ fn config(service: Service) -> Config {
         mtu: MTU,
         framing: Framing { header: 82, ack: 86, cnp: 98, extension_headers: true, minimum: 84 },
         line_rate: Rate::gbps(100),
+        recovery: Recovery::GoBackN,
         ack_every: 4,
         ack_timeout: Span::micros(100),
         retry_limit: 7,
@@ -172,6 +173,31 @@ fn a_lost_last_packet_nak_or_ack_is_repaired_by_the_timeout() {
     }
 }
 
+const SELECTIVE: Recovery = Recovery::Selective { nak_distance: 1, tail_timeout: Span::micros(30) };
+
+#[test]
+fn each_recovery_resends_its_own_share_of_a_message() {
+    // The fourth and the seventh of ten packets are lost.
+    for (recovery, reorder_window, resent) in
+        [(SELECTIVE, 64, 2), (SELECTIVE, 4, 4), (Recovery::GoBackN, 0, 7), (Recovery::GoBack0, 0, 10)]
+    {
+        let mut pair = Pair::new(Config { recovery, reorder_window, ..config(Service::Rc) });
+        pair.post(Operation::Write(place(0)), 0, 10 * u32::from(MTU));
+        pair.run(losing(vec![|packet| packet.psn == 1, |packet| packet.psn == 4]));
+        let writes = pair.sent.iter().filter(|packet| matches!(packet.opcode, Opcode::Write(_))).count();
+        assert_eq!((writes - 10, pair.now), (resent, Time::ZERO + Span::micros(4)), "{recovery:?}");
+        assert_eq!(pair.completions(0), [Completion::Done]);
+    }
+}
+
+#[test]
+fn selective_repeat_mends_a_lost_tail_after_the_short_timeout() {
+    let mut pair = Pair::new(Config { recovery: SELECTIVE, ack_every: 1, ..config(Service::Rc) });
+    pair.post(Operation::Write(place(0)), 0, 10 * u32::from(MTU));
+    pair.run(losing(vec![|packet| packet.opcode == Opcode::Write(Position::Last)]));
+    assert_eq!((pair.completions(0), pair.now), (vec![Completion::Done], Time::ZERO + Span::micros(34)));
+}
+
 #[test]
 fn a_dead_peer_ends_in_the_error_state() {
     let mut pair = Pair::new(config(Service::Rc));
@@ -227,11 +253,13 @@ proptest! {
         work in prop::collection::vec((0..4u8, 0..3000u32), 1..24),
         window in prop::option::of(1..20u64),
         reorder_window in prop::sample::select(vec![0, 8, 1000]),
+        recovery in prop::sample::select(vec![Recovery::GoBackN, Recovery::GoBack0, SELECTIVE]),
+        kinds in 2..=4u8,
     ) {
-        let mut pair = Pair::new(Config { retry_limit: 200, window, reorder_window, ..config(Service::Rc) });
+        let mut pair = Pair::new(Config { retry_limit: 2000, window, reorder_window, recovery, ..config(Service::Rc) });
         let (mut expected, mut stores, mut atomics) = (Vec::new(), [Vec::new(), Vec::new()], 0);
         for (index, (kind, length)) in work.into_iter().enumerate() {
-            let address = index as u64 * 4096;
+            let (address, kind) = (index as u64 * 4096, kind % kinds);
             if kind == 3 {
                 pair.post(Operation::Atomic(place(0), Atomic::FetchAdd(1)), 0, 8);
                 expected.push(Completion::Fetched(atomics));
@@ -255,6 +283,11 @@ proptest! {
             (0..copies).map(|_| if random.chance(0.1) { 2 + random.below(5) } else { 1 }).collect()
         });
         prop_assert_eq!(pair.completions(0), expected);
+        if recovery == Recovery::GoBack0 {
+            // A restart stores the same bytes in the same place again.
+            pair.memory[1].stores.sort_unstable();
+            pair.memory[1].stores.dedup();
+        }
         prop_assert_eq!([&pair.memory[0].stores, &pair.memory[1].stores], [&stores[0], &stores[1]]);
         prop_assert_eq!(pair.memory[1].word, atomics);
     }

@@ -1,0 +1,70 @@
+//! Selective repeat: which packets the responder holds beyond a gap, and which are therefore to be sent again.
+
+use std::collections::VecDeque;
+
+/// What a selective NAK says beyond its cumulative PSN. It travels as [`super::Packet::value`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Report {
+    /// The packet that came early.
+    pub psn: u32,
+    /// False if it lay beyond the reorder window, and was discarded.
+    pub is_held: bool,
+}
+
+impl Report {
+    const PRESENT: u64 = 1 << 32;
+    const HELD: u64 = 1 << 33;
+
+    pub fn pack(self) -> u64 {
+        u64::from(self.psn) | Self::PRESENT | if self.is_held { Self::HELD } else { 0 }
+    }
+
+    pub fn unpack(value: u64) -> Option<Self> {
+        (value & Self::PRESENT != 0).then_some(Self { psn: value as u32, is_held: value & Self::HELD != 0 })
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Scoreboard {
+    /// The sequence number of the first entry of `held`.
+    base: u64,
+    held: VecDeque<bool>,
+    /// Whatever is missing below this counts as lost.
+    lost_below: u64,
+    /// Every loss below this has been sent again once. Only a timeout sends it once more.
+    pub repaired_below: u64,
+}
+
+impl Scoreboard {
+    pub fn on_report(&mut self, oldest: u64, sequence: u64, is_held: bool) {
+        self.advance(oldest);
+        self.lost_below = self.lost_below.max(sequence + 1);
+        let index = (sequence - oldest) as usize;
+        if index >= self.held.len() {
+            self.held.resize(index + 1, false);
+        }
+        self.held[index] |= is_held;
+    }
+
+    /// Takes all that is neither acknowledged nor held to be lost.
+    pub fn start_over(&mut self, oldest: u64, highest: u64) {
+        (self.repaired_below, self.lost_below) = (oldest, highest);
+    }
+
+    pub fn next_loss(&mut self, oldest: u64) -> Option<u64> {
+        self.advance(oldest);
+        // A responder that refuses the oldest packet no longer holds it.
+        let is_missing = |&sequence: &u64| {
+            sequence == oldest || !self.held.get((sequence - oldest) as usize).is_some_and(|&held| held)
+        };
+        let loss = (self.repaired_below.max(oldest)..self.lost_below).find(is_missing);
+        self.repaired_below = loss.unwrap_or(self.lost_below).max(self.repaired_below);
+        loss
+    }
+
+    fn advance(&mut self, oldest: u64) {
+        let passed = (oldest - self.base).min(self.held.len() as u64);
+        self.held.drain(..passed as usize);
+        self.base = oldest;
+    }
+}
