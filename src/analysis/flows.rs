@@ -114,6 +114,8 @@ pub(crate) struct FlowResult {
     pub fate: Fate,
     pub fct: Option<Span>,
     pub ideal: Span,
+    /// It finished, and did not start during the warm-up.
+    pub is_measured: bool,
     /// All zero unless the flow finished.
     pub breakdown: Breakdown,
 }
@@ -123,7 +125,8 @@ impl FlowResult {
         let ideal = sim::ideal(plan, tally.flow);
         let fct = tally.finished.zip(tally.started).map(|(end, start)| end - start);
         let breakdown = fct.map(|fct| Breakdown::new(fct, ideal, tally)).unwrap_or_default();
-        Self { fate: Fate::of(plan, record, tally), fct, ideal: ideal.time, breakdown }
+        let is_measured = fct.is_some() && tally.started >= Some(plan.warm_up);
+        Self { fate: Fate::of(plan, record, tally), fct, is_measured, ideal: ideal.time, breakdown }
     }
 
     pub fn slowdown(&self) -> Option<f64> {

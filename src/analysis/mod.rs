@@ -9,7 +9,7 @@ mod timelines;
 
 pub(crate) use findings::Finding;
 pub(crate) use flows::{Breakdown, Fate, FlowResult};
-pub(crate) use statistics::Spread;
+pub(crate) use statistics::{Interval, Spread};
 pub use summary::Outcome;
 pub(crate) use summary::Summary;
 pub(crate) use timelines::{Point, Series, Timelines};

@@ -36,9 +36,48 @@ impl Spread {
     }
 }
 
+/// A mean over independent runs.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub(crate) struct Interval {
+    pub mean: f64,
+    /// Half the width of the 95% confidence interval. One run gives none.
+    pub ci95: Option<f64>,
+}
+
+impl Interval {
+    pub fn of(values: &[f64]) -> Option<Self> {
+        let (first, count) = (*values.first()?, values.len() as f64);
+        // Taken from the first, so that equal values give exactly that value and no width.
+        let mean = first + values.iter().map(|value| value - first).sum::<f64>() / count;
+        let squares = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>();
+        let ci95 =
+            (count > 1.0).then(|| student_95(values.len() - 1) * (squares / (count - 1.0) / count).sqrt());
+        Some(Self { mean, ci95 })
+    }
+}
+
+/// The two-sided 95% point of Student's t: tabulated at first, then by its Cornish-Fisher series.
+fn student_95(freedom: usize) -> f64 {
+    const FIRST: [f64; 6] = [12.7062, 4.3027, 3.1824, 2.7764, 2.5706, 2.4469];
+    let inverse = 1.0 / freedom as f64;
+    let series =
+        [1.5895, 2.5558, 2.8225, 2.3723, 1.96].into_iter().fold(0.0, |sum, term| sum * inverse + term);
+    FIRST.get(freedom - 1).copied().unwrap_or(series)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn intervals_follow_students_table() {
+        for (freedom, tabulated) in [(4, 2.776), (7, 2.365), (10, 2.228), (30, 2.042), (120, 1.980)] {
+            assert!((student_95(freedom) - tabulated).abs() < 1e-3, "{freedom}");
+        }
+        let interval = Interval::of(&[1.0, 2.0, 3.0, 4.0, 5.0]).unwrap();
+        assert!(interval.mean == 3.0 && (interval.ci95.unwrap() - 1.963).abs() < 1e-3);
+        assert_eq!((Interval::of(&[7.0]).unwrap().ci95, Interval::of(&[])), (None, None));
+    }
 
     #[test]
     fn percentiles_are_nearest_rank() {

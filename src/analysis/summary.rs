@@ -49,7 +49,7 @@ pub(crate) struct Summary {
     pub bytes_delivered: u64,
     pub fct_us: Spread,
     pub slowdown: Spread,
-    /// The mean over finished flows of each part of their time.
+    /// The mean over measured flows of each part of their time.
     pub time_us: Map<String, Value>,
     pub packets: Packets,
     pub drops: Map<String, Value>,
@@ -59,6 +59,8 @@ pub(crate) struct Summary {
     pub deadlock: Option<Vec<String>>,
     pub reroutes: Vec<Value>,
     pub collectives: Vec<Value>,
+    /// The capture files beside the summary.
+    pub captures: Vec<String>,
     pub findings: Vec<Finding>,
     pub digest: String,
 }
@@ -67,6 +69,8 @@ pub(crate) struct Summary {
 pub(crate) struct FlowCounts {
     pub total: usize,
     pub finished: usize,
+    /// Those of them that the statistics cover: all but the warm-up's.
+    pub measured: usize,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -99,7 +103,7 @@ pub(crate) struct Unfinished {
 impl Summary {
     /// The outcome in one sentence.
     pub fn headline(&self) -> String {
-        let (FlowCounts { total, finished }, end) = (self.flows, self.end);
+        let (FlowCounts { total, finished, .. }, end) = (self.flows, self.end);
         let opening = match self.outcome {
             Outcome::Completed => {
                 return format!(
@@ -122,14 +126,24 @@ impl Summary {
         )
     }
 
+    /// What the statistics leave out, if anything.
+    pub fn warm_up_note(&self) -> Option<String> {
+        let left_out = self.flows.finished - self.flows.measured;
+        (left_out > 0)
+            .then(|| format!("Times and slowdowns leave out {} of the warm-up.", counted(left_out, "flow")))
+    }
+
     pub(super) fn new(plan: &Plan, record: &Record, flows: &[FlowResult]) -> Self {
         let over_flows = |count: fn(&Tally) -> u64| record.flows.iter().map(count).sum::<u64>();
         let over_ports =
             |count: &dyn Fn(&PortCounters) -> u64| record.ports.iter().flatten().map(count).sum::<u64>();
         let (outcome, end) = outcome(record, flows);
         let finished = flows.iter().filter(|flow| flow.fate == Fate::Finished).count();
+        let measured = || flows.iter().filter(|flow| flow.is_measured);
+        let counts = FlowCounts { total: flows.len(), finished, measured: measured().count() };
         let mean_part = |part: usize| {
-            flows.iter().map(|flow| flow.breakdown.parts()[part].as_micros()).sum::<f64>() / finished as f64
+            measured().map(|flow| flow.breakdown.parts()[part].as_micros()).sum::<f64>()
+                / counts.measured as f64
         };
         let name = |node| plan.topology.node(node).name.clone();
         let unfinished =
@@ -155,10 +169,10 @@ impl Summary {
             seed: plan.seed,
             end_us: end.as_micros(),
             end,
-            flows: FlowCounts { total: flows.len(), finished },
+            flows: counts,
             bytes_delivered: over_flows(|tally| tally.placed),
-            fct_us: Spread::of(flows.iter().filter_map(|flow| Some(flow.fct?.as_micros())).collect()),
-            slowdown: Spread::of(flows.iter().filter_map(FlowResult::slowdown).collect()),
+            fct_us: Spread::of(measured().filter_map(|flow| Some(flow.fct?.as_micros())).collect()),
+            slowdown: Spread::of(measured().filter_map(FlowResult::slowdown).collect()),
             time_us: Breakdown::NAMES
                 .iter()
                 .enumerate()
@@ -192,6 +206,7 @@ impl Summary {
                 .map(|reroute| json!({ "cause_us": reroute.cause.as_micros(), "done_us": reroute.done.as_micros(), "smps": reroute.smps }))
                 .collect(),
             collectives: Vec::new(),
+            captures: plan.captures.iter().map(|capture| capture.file.clone()).collect(),
             findings: Vec::new(),
             digest: digest(&record.flows),
         }

@@ -10,6 +10,7 @@ mod link;
 mod progress;
 mod run;
 mod sockets;
+mod sweep;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -32,6 +33,8 @@ enum Command {
     Run(run::Arguments),
     /// Run one scenario on each kind of fabric, and put the results side by side
     Compare(compare::Arguments),
+    /// Run every combination of some settings and seeds on all cores, and draw the curves
+    Sweep(sweep::Arguments),
     /// Validate a scenario, and estimate the time and memory that it needs
     Check(check::Arguments),
     /// List the built-in scenarios, or print one
@@ -61,6 +64,7 @@ pub fn main() -> ExitCode {
     let result = match Arguments::parse().command {
         Command::Run(arguments) => run::execute(arguments),
         Command::Compare(arguments) => compare::execute(&arguments),
+        Command::Sweep(arguments) => sweep::execute(&arguments),
         Command::Check(arguments) => check::execute(&arguments),
         Command::Example(arguments) => example::execute(&arguments),
         Command::Import(arguments) => import::execute(&arguments),

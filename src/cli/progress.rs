@@ -1,5 +1,6 @@
 //! A progress bar for runs that take a while, and Ctrl-C.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
@@ -34,9 +35,29 @@ pub(super) fn listen() -> Arc<Control> {
     control
 }
 
-/// Does `work`, which delivers `bytes`. The bar goes to standard error, and only if that is a terminal.
+/// Does `work`, which delivers `bytes`.
 pub(super) fn watch<T>(control: &Control, bytes: u64, work: impl FnOnce() -> T) -> T {
     let before = control.bytes_delivered();
+    let refresh = |bar: &ProgressBar| {
+        bar.set_message(control.now().to_string());
+        bar.set_position(control.bytes_delivered() - before);
+    };
+    show("{bar:30} {percent:>3}% of bytes, {msg} simulated, about {eta} left", bytes, refresh, work)
+}
+
+/// Does `work`, which counts `done` up to `runs`.
+pub(super) fn count<T>(done: &AtomicUsize, runs: usize, work: impl FnOnce() -> T) -> T {
+    let refresh = |bar: &ProgressBar| bar.set_position(done.load(Relaxed) as u64);
+    show("{bar:30} {pos} of {len} runs in {elapsed}", runs as u64, refresh, work)
+}
+
+/// The bar goes to standard error, and only if that is a terminal.
+fn show<T>(
+    template: &str,
+    length: u64,
+    refresh: impl Fn(&ProgressBar) + Send,
+    work: impl FnOnce() -> T,
+) -> T {
     let (done, is_done) = mpsc::channel::<()>();
     std::thread::scope(|scope| {
         scope.spawn(move || {
@@ -44,13 +65,10 @@ pub(super) fn watch<T>(control: &Control, bytes: u64, work: impl FnOnce() -> T) 
             if !is_running(FIRST_SHOWN) {
                 return;
             }
-            let style = ProgressStyle::with_template(
-                "{bar:30} {percent:>3}% of bytes, {msg} simulated, about {eta} left",
-            );
-            let bar = ProgressBar::new(bytes).with_style(style.expect("the template is valid"));
+            let style = ProgressStyle::with_template(template).expect("the template is valid");
+            let bar = ProgressBar::new(length).with_style(style);
             while is_running(REFRESH) {
-                bar.set_message(control.now().to_string());
-                bar.set_position(control.bytes_delivered() - before);
+                refresh(&bar);
             }
             bar.finish_and_clear();
         });

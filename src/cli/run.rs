@@ -38,7 +38,7 @@ pub(super) struct Input {
 pub(super) struct Running {
     /// Threads to use; the result never depends on it [default: to suit the scenario]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MAX_THREADS as i64))]
-    threads: Option<u16>,
+    pub threads: Option<u16>,
     /// The folder for the results [default: rdmalab-out/NAME, after the scenario]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,

@@ -1,21 +1,23 @@
-//! The files that `run` and `compare` leave.
+//! The files that `run`, `compare` and `sweep` leave.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use super::{comparison, html, tables};
+use super::stale::Stale;
+use super::{comparison, html, sweep, tables};
 use crate::analysis::Analysis;
 use crate::error::Result;
+use crate::experiment::sweep::Sweep;
 use crate::files::OutputFolder;
 use crate::scenario::{Plan, RESOLVED_BANNER};
 use crate::sim::Mirror;
 
-const JSON_START: &str = "{\n  \"format\": ";
+pub(super) const JSON_START: &str = "{\n  \"format\": ";
 
-type Writer = fn(&Analysis, &mut dyn Write) -> io::Result<()>;
+type Writer<T> = fn(&T, &mut dyn Write) -> io::Result<()>;
 
 /// Each file's name, how an earlier one of ours starts, and its writer. The summary comes last.
-const FILES: [(&str, &str, Writer); 6] = [
+pub(super) const RUN_FILES: [(&str, &str, Writer<Analysis>); 6] = [
     ("resolved.toml", RESOLVED_BANNER, |run, out| out.write_all(run.plan.resolved().as_bytes())),
     ("flows.csv", "flow,from,to,bytes,", tables::flows),
     ("ports.csv", "node,port,peer,", tables::ports),
@@ -24,35 +26,50 @@ const FILES: [(&str, &str, Writer); 6] = [
     ("summary.json", JSON_START, |run, out| write_json(&run.summary, out)),
 ];
 
-pub(crate) struct RunFolder(OutputFolder);
+/// Likewise, but the varied keys come before the columns by which a table is known.
+pub(super) const SWEEP_FILES: [(&str, &str, Writer<Sweep>); 4] = [
+    ("sweep.csv", "runs,completed,", sweep::means),
+    ("runs.csv", "seed,outcome,digest,", sweep::runs),
+    ("report.html", html::START, html::sweep),
+    ("sweep.json", JSON_START, |result, out| write_json(&sweep::to_json(result), out)),
+];
+
+pub(crate) struct RunFolder {
+    path: PathBuf,
+    folder: OutputFolder,
+}
 
 impl RunFolder {
     /// Finds out before the run whether its results can be written.
     pub fn claim(path: &Path, plan: &Plan) -> Result<Self> {
         let folder = OutputFolder::claim(path)?;
         let inputs: Vec<_> = plan.inputs.iter().map(PathBuf::as_path).collect();
-        for (name, start, _) in FILES {
+        for (name, start, _) in RUN_FILES {
             folder.reserve(name, &inputs, |head| head.starts_with(start))?;
         }
         for capture in &plan.captures {
             folder.reserve(&capture.file, &inputs, crate::wire::capture::is_ours)?;
         }
-        Ok(Self(folder))
+        Ok(Self { path: path.to_owned(), folder })
     }
 
     pub fn write(mut self, run: &Analysis) -> Result<()> {
         for mirror in Mirror::all(&run.plan, &run.record) {
-            self.0.stage(mirror.file(), |out| mirror.write(out))?;
+            self.folder.stage(mirror.file(), |out| mirror.write(out))?;
         }
-        for (name, _, write) in FILES {
-            self.0.stage(name, |out| write(run, out))?;
+        for (name, _, write) in RUN_FILES {
+            self.folder.stage(name, |out| write(run, out))?;
         }
-        self.0.commit()
+        let captures = run.plan.captures.iter().map(|capture| capture.file.as_str());
+        let stale =
+            Stale::find(&self.path, &captures.chain(RUN_FILES.map(|(name, ..)| name)).collect::<Vec<_>>());
+        self.folder.commit().map(|()| stale.remove(&run.plan.inputs))
     }
 }
 
 /// A folder for each fabric, and the comparison beside them.
 pub(crate) struct ComparisonFolder {
+    path: PathBuf,
     top: OutputFolder,
     runs: Vec<RunFolder>,
 }
@@ -63,14 +80,45 @@ impl ComparisonFolder {
         top.reserve("report.html", &[], |head| head.starts_with(html::START))?;
         top.reserve("compare.json", &[], |head| head.starts_with(JSON_START))?;
         let runs = plans.iter().map(|plan| RunFolder::claim(&path.join(plan.fabric.kind.to_string()), plan));
-        Ok(Self { top, runs: runs.collect::<Result<_>>()? })
+        Ok(Self { path: path.to_owned(), top, runs: runs.collect::<Result<_>>()? })
     }
 
     pub fn write(mut self, runs: &[Analysis]) -> Result<()> {
         self.top.stage("report.html", |out| html::comparison(runs, out))?;
         self.top.stage("compare.json", |out| write_json(&comparison::to_json(runs), out))?;
         self.runs.into_iter().zip(runs).try_for_each(|(folder, run)| folder.write(run))?;
-        self.top.commit()
+        let kinds: Vec<_> = runs.iter().map(|run| run.plan.fabric.kind.to_string()).collect();
+        let replaced: Vec<_> =
+            kinds.iter().map(String::as_str).chain(["report.html", "compare.json"]).collect();
+        let stale = Stale::find(&self.path, &replaced);
+        self.top.commit().map(|()| stale.remove(&runs[0].plan.inputs))
+    }
+}
+
+/// The tables and the report that stand above a sweep's stored points.
+pub(crate) struct SweepFolder {
+    path: PathBuf,
+    folder: OutputFolder,
+}
+
+impl SweepFolder {
+    pub fn claim(path: &Path, scenario: &Path) -> Result<Self> {
+        let folder = OutputFolder::claim(path)?;
+        for (name, mark, _) in SWEEP_FILES {
+            folder.reserve(name, &[scenario], |head| head.contains(mark))?;
+        }
+        Ok(Self { path: path.to_owned(), folder })
+    }
+
+    pub fn write(mut self, sweep: &Sweep) -> Result<()> {
+        for (name, _, write) in SWEEP_FILES {
+            self.folder.stage(name, |out| write(sweep, out))?;
+        }
+        let mut inputs: Vec<_> = sweep.entries.iter().flat_map(|entry| entry.inputs.clone()).collect();
+        inputs.sort_unstable();
+        inputs.dedup();
+        let stale = Stale::find(&self.path, &SWEEP_FILES.map(|(name, ..)| name));
+        self.folder.commit().map(|()| stale.remove(&inputs))
     }
 }
 

@@ -7,8 +7,10 @@ mod folder;
 pub(crate) mod html;
 #[cfg(feature = "cli")]
 pub(crate) mod link;
+mod stale;
+pub(crate) mod sweep;
 mod tables;
 #[cfg(feature = "cli")]
 pub(crate) mod terminal;
 
-pub(crate) use folder::{ComparisonFolder, RunFolder};
+pub(crate) use folder::{ComparisonFolder, RunFolder, SweepFolder};

@@ -5,6 +5,7 @@ use comfy_table::{CellAlignment, Table, presets};
 use super::comparison::{self, micros};
 use crate::analysis::{self, Analysis, Finding, Spread, Summary};
 use crate::error::printable;
+use crate::experiment::sweep::Sweep;
 use crate::units::{Bytes, counted, grouped};
 
 const WIDTH: usize = 100;
@@ -19,7 +20,8 @@ pub(crate) fn run(run: &Analysis) -> String {
         analysis::describe(&run.plan),
         summary.headline()
     );
-    if summary.flows.finished > 0 {
+    text.extend(summary.warm_up_note().map(|note| note + "\n"));
+    if summary.flows.measured > 0 {
         let row = |title: &str, spread: &Spread, show: fn(f64) -> String| {
             let figures = [spread.min, spread.mean, spread.p50, spread.p99, spread.max]
                 .map(|value| value.map(show).unwrap_or_default());
@@ -60,6 +62,30 @@ pub(crate) fn comparison(runs: &[Analysis]) -> String {
     for run in runs {
         text += &format!("{} ({})\n", run.plan.fabric.kind.title(), analysis::mechanisms(&run.plan.fabric));
         text.extend(run.summary.findings.first().map(|finding| wrap(&finding.message, "    ")));
+    }
+    text
+}
+
+/// A row for each combination, then the runs that went wrong.
+pub(crate) fn sweep(result: &Sweep) -> String {
+    let mut text = format!(
+        "{}: {}\n\n{}\n",
+        printable(&result.name),
+        super::sweep::describe(result),
+        table(super::sweep::table(result))
+    );
+    let troubles = super::sweep::troubles(result);
+    if !troubles.is_empty() {
+        text += "\nDid not complete\n";
+        text.extend(
+            troubles
+                .iter()
+                .take(MAX_FINDINGS)
+                .map(|(point, reason)| wrap(&format!("{point}: {reason}"), "  - ")),
+        );
+    }
+    if troubles.len() > MAX_FINDINGS {
+        text += &format!("    and {} more.\n", grouped(troubles.len() - MAX_FINDINGS));
     }
     text
 }

@@ -28,9 +28,18 @@ impl Document {
         self.text.path()
     }
 
+    pub fn name(&self) -> String {
+        self.path().file_stem().map_or("scenario".into(), |stem| stem.to_string_lossy().into_owned())
+    }
+
+    /// Where a name in the scenario leads.
+    pub fn beside(&self, name: &str) -> PathBuf {
+        self.path().parent().unwrap_or(Path::new("")).join(name)
+    }
+
     /// Reads a file that the scenario names, notes it among `inputs`, and makes its name absolute.
     pub fn input(&self, name: &mut String, inputs: &mut Vec<PathBuf>) -> Result<Text> {
-        let path = self.path().parent().unwrap_or(Path::new("")).join(&name);
+        let path = self.beside(name);
         let text = Text::read(&path)?;
         *name = std::fs::canonicalize(&path).as_ref().unwrap_or(&path).display().to_string();
         inputs.push(path);

@@ -15,6 +15,7 @@ pub(crate) const EXAMPLES: &[(&str, &str)] = examples![
     "permutation",
     "permutation-1024",
     "poisson",
+    "storage",
     "lossy",
     "headroom",
     "switchless",

@@ -57,6 +57,19 @@ impl Scenario {
         self.document.set(key, value)
     }
 
+    /// The file's name without its ending.
+    pub(crate) fn name(&self) -> String {
+        self.document.name()
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        self.document.path()
+    }
+
+    pub(crate) fn seed(&self) -> Result<u64, Error> {
+        plan::seed(&self.document)
+    }
+
     /// Checks everything and works out every default.
     pub(crate) fn plan(&self) -> Result<Plan, Error> {
         Plan::new(&self.document, None)

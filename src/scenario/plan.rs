@@ -25,8 +25,18 @@ use crate::workload::{Flow, FlowId, Operation, Workload};
 pub(super) const FORMAT: i64 = 1;
 /// The first line of a resolved scenario.
 pub(crate) const RESOLVED_BANNER: &str = "# The scenario as rdmalab ran it, with every default filled in.";
-const KEYS: [&str; 9] =
-    ["format", "seed", "time_limit", "trigger_delay", "topology", "fabric", "traffic", "fault", "capture"];
+const KEYS: [&str; 10] = [
+    "format",
+    "seed",
+    "time_limit",
+    "warm_up",
+    "trigger_delay",
+    "topology",
+    "fabric",
+    "traffic",
+    "fault",
+    "capture",
+];
 const DEFAULT_TRIGGER_DELAY: Span = Span::micros(1);
 /// Far beyond any run that ends within a working week.
 const MAX_PACKETS: u64 = 1 << 40;
@@ -36,6 +46,8 @@ pub(crate) struct Plan {
     pub name: String,
     pub seed: u64,
     pub time_limit: Time,
+    /// Statistics leave out the flows that start before this.
+    pub warm_up: Time,
     /// The run cannot complete sooner.
     pub least_duration: Span,
     /// How long a trigger's signal takes to reach another host.
@@ -67,8 +79,9 @@ impl Plan {
             return Err(document.error("format", cause, "upgrade rdmalab, or correct the number"));
         }
         document.check_keys("", &document.table, &KEYS, "the top of a scenario")?;
-        let seed: u64 = top_level(document, "seed")?.unwrap_or(1);
+        let seed = seed(document)?;
         let time_limit: Option<Span> = top_level(document, "time_limit")?;
+        let warm_up: Span = top_level(document, "warm_up")?.unwrap_or_default();
         let trigger_delay = top_level(document, "trigger_delay")?.unwrap_or(DEFAULT_TRIGGER_DELAY);
         if trigger_delay < Span::nanos(1) {
             return Err(document.error(
@@ -83,6 +96,9 @@ impl Plan {
         let selector = Selector::new(&topology);
         let layers = Layers::new(document, kind)?;
         let (traffic, workload) = Traffic::read(document, &topology, &selector, layers.kind, seed)?;
+        if !workload.flows.iter().any(|flow| flow.is_triggered || flow.start >= Time::ZERO + warm_up) {
+            warnings.push("every flow starts during warm_up, so no flow is measured".to_owned());
+        }
         let (mut faults, fault_tables) = Faults::read(document, &topology, &selector, seed)?;
         let (captures, capture_tables) = capture::read(document, &topology, &selector)?;
         let fabric = layers.resolve(&Setting {
@@ -132,6 +148,7 @@ impl Plan {
             ("format", Some(Value::from(FORMAT))),
             ("seed", Some((seed as i64).into())),
             ("time_limit", time_limit.map(|limit| limit.exact().into())),
+            ("warm_up", Some(warm_up.exact().into())),
             ("trigger_delay", Some(trigger_delay.exact().into())),
             ("topology", Some(to_table(&topology_section).into())),
             ("fabric", Some(fabric_table.into())),
@@ -144,12 +161,10 @@ impl Plan {
         let inputs =
             [vec![document.path().to_owned()], inputs, traffic.inputs, faults.inputs.clone()].concat();
         Ok(Self {
-            name: document
-                .path()
-                .file_stem()
-                .map_or("scenario".into(), |stem| stem.to_string_lossy().into_owned()),
+            name: document.name(),
             seed,
             time_limit: time_limit.map_or(Time::NEVER, |limit| Time::ZERO + limit),
+            warm_up: Time::ZERO + warm_up,
             trigger_delay,
             least_duration: workload.least_duration(&topology).min(time_limit.unwrap_or(Span(u64::MAX))),
             reroutes,
@@ -189,6 +204,10 @@ impl Plan {
     pub fn resolved(&self) -> String {
         format!("{RESOLVED_BANNER}\n{}", self.resolved)
     }
+}
+
+pub(super) fn seed(document: &Document) -> Result<u64> {
+    Ok(top_level(document, "seed")?.unwrap_or(1))
 }
 
 fn top_level<T: serde::de::DeserializeOwned>(document: &Document, key: &str) -> Result<Option<T>> {

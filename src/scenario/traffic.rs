@@ -10,7 +10,7 @@ use super::document::{Document, join, to_table};
 use super::fabric::{Kind, choices};
 use super::flow_list;
 use super::values::Names;
-use crate::error::{Error, Result, nearest};
+use crate::error::{Error, Result, nearest, shortened, suggestion};
 use crate::files::Text;
 use crate::formats::cdf;
 use crate::random::Random;
@@ -49,10 +49,11 @@ enum Hosts {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(
     untagged,
-    expecting = "this is not a distribution, expected a file's name, or points like [[0, 0], [4000, 100]]"
+    expecting = "this is not a distribution, expected a name such as \"storage\", a file's name, or points like [[0, 0], [4000, 100]]"
 )]
 enum Cdf {
-    File(String),
+    /// Of a published distribution, or else of a file.
+    Name(String),
     Points(Vec<(f64, f64)>),
 }
 
@@ -228,7 +229,7 @@ impl<'a> Traffic<'a> {
     fn poisson(&mut self, key: &str, section: &mut Section, random: &mut Random) -> Result<Vec<Flow>> {
         let (document, at) = (self.document, |name: &str| join(key, name));
         let sizes = match (&mut section.cdf, section.size) {
-            (Some(Cdf::File(file)), None) => cdf::read(&document.input(file, &mut self.inputs)?)?,
+            (Some(Cdf::Name(name)), None) => self.sizes(&at("cdf"), name)?,
             (Some(Cdf::Points(points)), None) => {
                 SizeDistribution::new(points.clone()).map_err(|(index, fault)| {
                     document.error(
@@ -264,6 +265,17 @@ impl<'a> Traffic<'a> {
             hosts.iter().map(|(_, rate)| rate.bytes_in(duration) as f64).sum::<f64>() / sizes.mean().max(1.0),
         )?;
         Ok(patterns::poisson(section.template(), &hosts, &sizes, duration, random))
+    }
+
+    fn sizes(&mut self, key: &str, name: &mut String) -> Result<SizeDistribution> {
+        if let Some(sizes) = SizeDistribution::named(name) {
+            return Ok(sizes);
+        }
+        if !name.contains(['.', '/', '\\']) && !self.document.beside(name).exists() {
+            let cause = format!("`{}` is neither a known distribution nor a file", shortened(name));
+            return Err(self.document.error(key, cause, suggestion(name, &SizeDistribution::names())));
+        }
+        cdf::read(&self.document.input(name, &mut self.inputs)?)
     }
 
     /// At least two hosts, or with `receiver` left out at least one.

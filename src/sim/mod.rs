@@ -40,6 +40,10 @@ impl Control {
         self.stop.store(true, Relaxed);
     }
 
+    pub fn is_interrupted(&self) -> bool {
+        self.stop.load(Relaxed)
+    }
+
     pub fn now(&self) -> Time {
         Time(self.now.load(Relaxed))
     }

@@ -1,6 +1,7 @@
 //! Flows, the patterns that make them, and the triggers that order them.
 
 pub(crate) mod patterns;
+mod published;
 mod sizes;
 
 use serde::{Deserialize, Serialize};

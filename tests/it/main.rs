@@ -8,5 +8,6 @@ mod link;
 mod report;
 mod run;
 mod support;
+mod sweep;
 mod ultra_ethernet;
 mod verbs;

@@ -29,6 +29,27 @@ function fitAxis(values, log) {
   return { low, high, log: true, ticks: ticks.filter((tick) => tick >= low && tick <= high) };
 }
 
+/** An axis with a tick at each of some named places, as many as fit. @type {(names: Array<[number, string]>, log: boolean) => Axis} */
+function namedAxis(names, log) {
+  const places = names.map(([place]) => place), [least, most] = [Math.min(...places), Math.max(...places)];
+  const isLog = log && least > 0 && most > 8 * least;
+  const margin = isLog ? (most / least) ** 0.08 : (most - least || 1) * 0.08;
+  const axis = isLog ? { low: least / margin, high: most * margin, log: true } : { low: least - margin, high: most + margin, log: false };
+  let taken = -Infinity;
+  const fits = ([place, name]) => {
+    const at = toPixel(axis, place, PLOT.left, PLOT.right), half = 3.3 * name.length + 3;
+    if (at - half < taken) return false;
+    taken = at + half;
+    return true;
+  };
+  return { ...axis, ticks: names.filter(fits).map(([place]) => place) };
+}
+
+/** @type {(chart: any, place: number, digits?: number) => string} */
+function tickText(chart, place, digits) {
+  return chart.x.names?.find(([named]) => named === place)[1] ?? figureText(place, digits);
+}
+
 /** @type {(axis: Axis, value: number, from: number, to: number) => number} */
 function toPixel({ low, high, log }, value, from, to) {
   return from + (to - from) * (log ? Math.log(value / low) / Math.log(high / low) : (value - low) / (high - low));
@@ -47,7 +68,7 @@ function drawAxes(svg, chart, x, y) {
   for (const tick of x.ticks) {
     const at = toPixel(x, tick, left, right);
     add(svg, "line", { class: "rule", x1: at, x2: at, y1: top, y2: bottom });
-    add(svg, "text", { x: at, y: bottom + 16, "text-anchor": "middle" }, figureText(tick, 7));
+    add(svg, "text", { x: at, y: bottom + 16, "text-anchor": "middle" }, tickText(chart, tick, 7));
   }
   for (const tick of y.ticks) {
     const at = toPixel(y, tick, bottom, top);
@@ -61,8 +82,11 @@ function drawAxes(svg, chart, x, y) {
 /** @type {(svg: Element, pixels: number[][], style: string, colour: string) => void} */
 function drawLine(svg, pixels, style, colour) {
   const moves = pixels.map(([x, y], index) => (index === 0 ? `M${x} ${y}` : style === "steps" ? `H${x}V${y}` : `L${x} ${y}`));
-  add(svg, "path", { d: moves.join(""), fill: "none", stroke: colour, "stroke-width": 1.6 });
-  if (style === "dots") pixels.forEach(([cx, cy]) => add(svg, "circle", { cx, cy, r: 3.5, fill: colour }));
+  if (style !== "marks") add(svg, "path", { d: moves.join(""), fill: "none", stroke: colour, "stroke-width": 1.6 });
+  for (const [x, , low, high] of pixels.filter((pixel) => pixel.length > 2)) {
+    add(svg, "path", { d: `M${x - 4} ${low}h8m-4 0V${high}m-4 0h8`, fill: "none", stroke: colour });
+  }
+  if (style !== "steps") pixels.forEach(([cx, cy]) => add(svg, "circle", { cx, cy, r: 3.5, fill: colour }));
 }
 
 /** @type {(figure: Element, chart: any) => void} */
@@ -77,12 +101,15 @@ function drawChart(figure, chart) {
   const draw = () => {
     const visible = lines.filter((line) => line.shown).map((line) => ({ ...line, points: within(line.points, range) }));
     const column = (index) => visible.flatMap((line) => line.points.map((point) => point[index]));
-    x = range ? { low: range[0], high: range[1], log: false, ticks: evenTicks(...range) } : fitAxis(column(0), chart.x.log);
-    const y = fitAxis(column(1), chart.y.log);
+    const whole = () => (chart.x.names ? namedAxis(chart.x.names, chart.x.log) : fitAxis(column(0), chart.x.log));
+    x = range ? { low: range[0], high: range[1], log: false, ticks: evenTicks(...range) } : whole();
+    // A point may carry the two ends of an error bar.
+    const y = fitAxis([...column(1), ...column(3).filter(Number.isFinite)], chart.y.log);
+    const level = (value) => toPixel(y, Math.max(value, y.low), bottom, top);
     svg.replaceChildren();
     drawAxes(svg, chart, x, y);
     for (const { points, colour } of visible.reverse()) {
-      drawLine(svg, points.map(([a, b]) => [toPixel(x, a, left, right), toPixel(y, b, bottom, top)]), chart.style, colour);
+      drawLine(svg, points.map(([a, ...heights]) => [toPixel(x, a, left, right), ...heights.map(level)]), chart.style, colour);
     }
     selection = add(svg, "rect", { class: "selection", y: top, height: bottom - top, width: 0 });
   };
@@ -105,9 +132,10 @@ function drawChart(figure, chart) {
     return x.log ? x.low * (x.high / x.low) ** share : x.low + (x.high - x.low) * share;
   };
   svg.onpointermove = (event) => {
-    const pixel = pixelOf(event), at = valueAt(pixel);
-    const values = lines.filter((line) => line.shown).map((line) => line.points.findLast(([from]) => from <= at));
-    readout.textContent = `At ${figureText(at)}: ${values.map((point) => (point ? figureText(point[1]) : "-")).join(" · ")}`;
+    const pixel = pixelOf(event), away = (place) => Math.abs(toPixel(x, place, left, right) - pixel);
+    const at = chart.x.names?.map(([place]) => place).reduce((a, b) => (away(b) < away(a) ? b : a)) ?? valueAt(pixel);
+    const values = lines.filter((line) => line.shown).map((line) => line.points.findLast(([from]) => (chart.x.names ? from === at : from <= at)));
+    readout.textContent = `At ${tickText(chart, at)}: ${values.map((point) => (point ? figureText(point[1]) : "-")).join(" · ")}`;
     if (dragFrom === null) return;
     selection.setAttribute("x", Math.min(pixel, dragFrom));
     selection.setAttribute("width", Math.abs(pixel - dragFrom));

@@ -9,7 +9,7 @@ use super::figure;
 use crate::analysis::{Analysis, FlowResult, Point, Series, Spread, Timelines};
 
 /// As many as the palette tells apart.
-const MAX_LINES: usize = 6;
+pub(super) const MAX_LINES: usize = 6;
 const CURVE_POINTS: usize = 200;
 
 type Measure = fn(&FlowResult) -> Option<f64>;
@@ -24,7 +24,7 @@ fn line(name: &str, points: impl Iterator<Item = (f64, f64)>) -> Value {
 
 /// The share of flows up to each value.
 fn distribution(run: &Analysis, measure: Measure, name: &str) -> Value {
-    let mut values: Vec<_> = run.flows.iter().filter_map(measure).collect();
+    let mut values: Vec<_> = run.flows.iter().filter(|flow| flow.is_measured).filter_map(measure).collect();
     values.sort_unstable_by(f64::total_cmp);
     let (count, step) = (values.len(), values.len().div_ceil(CURVE_POINTS).max(1));
     let ranks = (0..count).filter(|rank| rank % step == 0 || rank + 20 >= count);
@@ -39,7 +39,7 @@ fn distribution(run: &Analysis, measure: Measure, name: &str) -> Value {
 fn by_size(run: &Analysis, measure: Measure) -> Vec<(f64, Spread)> {
     let mut classes = BTreeMap::<u32, (f64, Vec<f64>)>::new();
     for (flow, result) in run.plan.workload.flows.iter().zip(&run.flows) {
-        let Some(value) = measure(result) else { continue };
+        let Some(value) = measure(result).filter(|_| result.is_measured) else { continue };
         let (bytes, values) = classes.entry(flow.bytes.max(1).ilog2()).or_default();
         *bytes += flow.bytes.max(1) as f64;
         values.push(value);

@@ -4,6 +4,7 @@ mod charts;
 mod fabric;
 mod map;
 mod runs;
+mod sweep;
 
 use std::io::{self, Write};
 
@@ -12,6 +13,7 @@ use serde_json::Value;
 
 pub(crate) use fabric::fabric_check;
 pub(super) use runs::{comparison, run};
+pub(super) use sweep::sweep;
 
 use crate::error::printable;
 

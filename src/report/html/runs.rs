@@ -31,7 +31,7 @@ pub(in crate::report) fn run(run: &Analysis, out: &mut dyn Write) -> io::Result<
         (tiles(&figures))
         h2 { "Findings" }
         (findings(&summary.findings))
-        @if summary.flows.finished > 0 {
+        @if summary.flows.measured > 0 {
             h2 { "Flows" }
             (time_shares(runs))
             (charts::completion(runs))
@@ -71,7 +71,12 @@ pub(in crate::report) fn comparison(runs: &[Analysis], out: &mut dyn Write) -> i
 }
 
 fn headline(run: &Analysis) -> Markup {
-    html! { p.headline.bad[run.summary.outcome != Outcome::Completed] { (run.summary.headline()) } }
+    html! {
+        p.headline.bad[run.summary.outcome != Outcome::Completed] {
+            (run.summary.headline())
+            @if let Some(note) = run.summary.warm_up_note() { " " span.quiet { (note) } }
+        }
+    }
 }
 
 fn findings(findings: &[Finding]) -> Markup {

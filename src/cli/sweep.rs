@@ -1,0 +1,115 @@
+//! `rdmalab sweep`
+
+use std::path::PathBuf;
+use std::sync::atomic::AtomicUsize;
+use std::time::Instant;
+
+use super::run::{Input, Running};
+use super::{Status, print, print_json, progress, warn};
+use crate::error::{Error, Result, printable};
+use crate::experiment::sweep::{Answer, Entry, Grid, Job, Mode, Store, Sweep};
+use crate::report::{SweepFolder, sweep, terminal};
+use crate::units::{counted, grouped};
+
+#[derive(clap::Args)]
+#[command(mut_arg("threads", |threads| threads.help("Threads to use in all; the result never depends on it [default: every core]")))]
+pub(super) struct Arguments {
+    #[command(flatten)]
+    input: Input,
+    /// A key and its values, as in traffic.0.load=0.2,0.4; with several, every combination runs
+    #[arg(long, value_name = "KEY=A,B,C")]
+    vary: Vec<String>,
+    /// Run each combination with this many seeds, counted up from the scenario's
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    seeds: u32,
+    /// Run and store only the Ith of N shares of the points; I may count from 0 or from 1
+    #[arg(long, value_name = "I/N")]
+    shard: Option<String>,
+    /// Run nothing: put together the points that shards stored in the folder for the results, and in these
+    #[arg(long, value_name = "DIR", num_args = 0.., conflicts_with = "shard")]
+    merge: Option<Vec<PathBuf>>,
+    #[command(flatten)]
+    running: Running,
+}
+
+pub(super) fn execute(Arguments { input, vary, seeds, shard, merge, running }: &Arguments) -> Result<Status> {
+    let started = Instant::now();
+    let scenario = input.load()?;
+    let grid = Grid::new(&scenario, vary.iter().map(|axis| axis.parse()).collect::<Result<_>>()?, *seeds)?;
+    let points = grid.points(shard.as_deref().map(str::parse).transpose()?);
+    let open = |path: &PathBuf| {
+        let error =
+            || Error::input("no sweep has stored points here", "name a folder that a shard had as --out");
+        Store::existing(path).ok_or_else(|| error().in_file(path))
+    };
+    let others: Vec<_> = merge.iter().flatten().map(open).collect::<Result<_>>()?;
+    let path = running.folder(&scenario.name());
+    // Shards may share a folder, so none of them writes the tables.
+    let folder = shard.is_none().then(|| SweepFolder::claim(&path, scenario.path())).transpose()?;
+    let (control, done) = (progress::listen(), AtomicUsize::new(0));
+    let job = Job {
+        scenario: &scenario,
+        store: &Store::claim(&path)?,
+        mode: if merge.is_some() { Mode::Merge(&others) } else { Mode::Run },
+        threads: running
+            .threads
+            .map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from),
+        control: &control,
+    };
+    let entries = progress::count(&done, points.len(), || job.work(points, &done))?;
+    if shard.is_none()
+        && let Answer::Refused(error) = &entries[0].answer
+        && entries.iter().all(|entry| matches!(entry.answer, Answer::Refused(_)))
+    {
+        return Err(error.clone());
+    }
+    warnings(&entries).iter().for_each(|warning| warn(warning));
+    let result = Sweep::assemble(scenario.name(), grid, entries);
+    folder.map_or(Ok(()), |folder| folder.write(&result))?;
+    if running.json {
+        print_json(&sweep::to_json(&result))?;
+    } else {
+        let next = match shard {
+            _ if control.is_interrupted() => "Interrupted; the same command goes on from here".to_owned(),
+            Some(_) => "When all shards have ended, put --merge in the place of --shard".to_owned(),
+            None => format!(
+                "Open {}; the data is beside it",
+                printable(&path.join("report.html").display().to_string())
+            ),
+        };
+        let (table, seconds) = (terminal::sweep(&result), started.elapsed().as_secs_f64());
+        print(&format!("{table}\n{next} ({}, {seconds:.2} s).\n", tally(&result.entries)))?;
+    }
+    Ok(match result.entries.iter().all(Entry::is_complete) {
+        true => Status::Good,
+        false if control.is_interrupted() => Status::Interrupted,
+        false => Status::BadNews,
+    })
+}
+
+fn warnings(entries: &[Entry]) -> Vec<String> {
+    let mut seen = rustc_hash::FxHashSet::default();
+    let mut warnings: Vec<_> = entries
+        .iter()
+        .flat_map(|entry| &entry.warnings)
+        .filter(|warning| seen.insert(*warning))
+        .cloned()
+        .collect();
+    let stale = entries.iter().filter(|entry| entry.was_stale).count();
+    if stale > 0 {
+        warnings.push(format!(
+            "not using {}: the scenario, an input file or rdmalab has changed since",
+            counted(stale, "stored point")
+        ));
+    }
+    warnings
+}
+
+fn tally(entries: &[Entry]) -> String {
+    let count = |is: fn(&Answer) -> bool| grouped(entries.iter().filter(|entry| is(&entry.answer)).count());
+    format!(
+        "{} run, {} reused",
+        count(|answer| matches!(answer, Answer::Ran(_))),
+        count(|answer| matches!(answer, Answer::Stored(_)))
+    )
+}
