@@ -1,4 +1,5 @@
 //! Transports as state machines that own no clock, socket or thread.
 
 pub(crate) mod ib;
+pub(crate) mod iwarp;
 pub(crate) mod uet;

@@ -8,6 +8,7 @@ pub(crate) mod ethernet;
 mod frame;
 pub(crate) mod infiniband;
 pub(crate) mod ip;
+pub(crate) mod iwarp;
 pub(crate) mod rdma;
 #[cfg(test)]
 mod tests;
