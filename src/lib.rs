@@ -39,6 +39,16 @@ pub mod verbs;
 #[doc(hidden)]
 pub mod cli;
 
+/// Write a congestion controller, and run it with [`Scenario::set_congestion_controller`].
+pub mod control {
+    pub use crate::congestion::plugin::{Ack, CongestionController, Connection, Hop, Limit};
+}
+
+/// Write a load balancer, and run it with [`Scenario::set_load_balancer`].
+pub mod balance {
+    pub use crate::routing::plugin::{LoadBalancer, Packet, Port};
+}
+
 pub use analysis::Outcome;
 pub use error::{Error, ErrorKind};
 pub use experiment::{Results, run};

@@ -1,5 +1,6 @@
 //! Routing engines, forwarding tables and dependency cycles.
 
+pub(crate) mod plugin;
 mod shortest;
 pub(crate) mod tables;
 

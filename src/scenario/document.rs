@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 
+use super::plugins::Plugins;
 use crate::error::{Error, Result, shortened, suggestion};
 use crate::files::{Text, explain, quoted_words};
 
@@ -15,13 +16,14 @@ const MAX_KEY_DEPTH: usize = 8;
 pub(super) struct Document {
     text: Text,
     pub table: Table,
+    pub plugins: Plugins,
     overridden: Vec<String>,
 }
 
 impl Document {
     pub fn parse(text: Text) -> Result<Self> {
         let table = text.parse_toml()?;
-        Ok(Self { text, table, overridden: Vec::new() })
+        Ok(Self { plugins: Plugins::default(), text, table, overridden: Vec::new() })
     }
 
     pub fn path(&self) -> &Path {

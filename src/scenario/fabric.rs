@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::balancing;
 pub(crate) use super::values::{Auto, Depth, Maybe, Placement};
-use crate::congestion::{dcqcn, fecn};
+use crate::congestion::{dcqcn, dctcp, fecn, hpcc, timely};
 use crate::routing::tables::Engine;
 use crate::transport::ib::{Framing, Service};
 use crate::transport::uet::Mode;
@@ -31,16 +32,39 @@ choices!(FlowControl { None, Pfc, Pause, Credit });
 choices!(CongestionControl {
     None,
     Dcqcn,
+    Timely,
+    Hpcc,
+    Dctcp,
     Fecn,
     Nscc,
     Rccc,
     #[serde(rename = "nscc+rccc")]
-    NsccRccc
+    NsccRccc,
+    Custom
 });
-choices!(LoadBalancing { Ecmp, Static, Adaptive, Spray, Bitmap, Reps, Mixed });
+choices!(LoadBalancing {
+    Ecmp,
+    Static,
+    Adaptive,
+    Spray,
+    Bitmap,
+    Reps,
+    Mixed,
+    Flowlet,
+    Drill,
+    Conga,
+    Conweave,
+    Caver,
+    Custom
+});
 choices!(HostEntropy { Single, Spray, Bitmap, Reps, Mixed });
-choices!(SwitchChoice { Hash, Static, Adaptive });
-choices!(Recovery { GoBackN, Selective });
+choices!(SwitchChoice { Hash, Static, Adaptive, Flowlet, Drill, Conga, Conweave, Caver, Custom });
+choices!(Recovery {
+    GoBackN,
+    #[serde(rename = "go-back-0")]
+    GoBack0,
+    Selective
+});
 choices!(Forwarding { CutThrough, StoreAndForward });
 choices!(
     /// Where ACKs and notifications wait: with their flow's data, or in the strict queue that PFC never pauses.
@@ -108,7 +132,16 @@ pub(crate) struct Fabric {
     pub classes: Classes,
     pub queue_pair: QueuePair,
     pub dcqcn: dcqcn::Settings,
+    pub timely: timely::Settings,
+    pub hpcc: hpcc::Settings,
+    pub dctcp: dctcp::Settings,
     pub fecn: fecn::Settings,
+    pub telemetry: Telemetry,
+    pub flowlet: balancing::Flowlet,
+    pub drill: balancing::Drill,
+    pub conga: balancing::Conga,
+    pub conweave: balancing::Conweave,
+    pub caver: balancing::Caver,
     pub subnet_manager: SubnetManager,
     pub uet: super::uet::Settings,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -121,9 +154,17 @@ impl Fabric {
         self.framing.largest(self.mtu.0 as u16)
     }
 
-    /// Whether one flow's packets take several paths.
+    /// Whether a flow's packets can take other paths than the one that its hash or the tables give.
     pub fn spreads_flows(&self) -> bool {
-        self.switch_choice == SwitchChoice::Adaptive || self.host_entropy != HostEntropy::Single
+        !matches!(self.switch_choice, SwitchChoice::Hash | SwitchChoice::Static)
+            || self.host_entropy != HostEntropy::Single
+            || self.queue_pair.count > 1
+    }
+
+    /// Whether packets of one connection overtake each other as a matter of course.
+    pub fn reorders(&self) -> bool {
+        matches!(self.switch_choice, SwitchChoice::Adaptive | SwitchChoice::Drill | SwitchChoice::Custom)
+            || self.host_entropy != HostEntropy::Single
     }
 
     /// Whether lost packets are sent again.
@@ -213,7 +254,11 @@ pub(crate) struct Classes {
 #[serde(deny_unknown_fields)]
 pub(crate) struct QueuePair {
     pub service: Service,
+    /// How many share each flow, each on a path of its own.
+    pub count: u8,
     pub ack_timeout: Span,
+    pub tail_timeout: Span,
+    pub nak_distance: u16,
     pub retry_limit: u16,
     pub nak_interval: Maybe<Span>,
     pub rnr_delay: Span,
@@ -233,6 +278,13 @@ pub(crate) struct SubnetManager {
     /// For a node to answer one management packet, and for each hop on the way there and back.
     pub smp_time: Span,
     pub hop_time: Span,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Telemetry {
+    /// The switches for which each data packet has room.
+    pub hops: u8,
 }
 
 /// Settings for the ports that `at` names, or that run at `rate`, or both.

@@ -1,6 +1,8 @@
 //! The user's file: schema, presets, overrides, validation and import.
 
+mod balancing;
 mod capture;
+mod control;
 mod document;
 pub(crate) mod examples;
 pub(crate) mod fabric;
@@ -10,6 +12,7 @@ mod flow_list;
 pub(crate) mod import;
 mod lanes;
 mod plan;
+mod plugins;
 mod ports;
 mod presets;
 mod routes;
@@ -21,6 +24,7 @@ pub(crate) mod uet;
 mod values;
 
 use std::path::Path;
+use std::sync::Arc;
 
 pub(crate) use faults::{Change, Loss, LossRule};
 pub(crate) use lanes::CONTROL_QUEUE;
@@ -28,8 +32,10 @@ pub(crate) use plan::{Plan, RESOLVED_BANNER};
 pub(crate) use ports::{Marking, PortSetup};
 pub(crate) use routes::{Routes, hash_salt, path_hash};
 
+use crate::congestion::plugin::{CongestionController, Connection};
 use crate::error::Error;
 use crate::files::Text;
+use crate::routing::plugin::LoadBalancer;
 use document::Document;
 use fabric::Kind;
 
@@ -68,6 +74,24 @@ impl Scenario {
 
     pub(crate) fn seed(&self) -> Result<u64, Error> {
         plan::seed(&self.document)
+    }
+
+    /// Gives each sending queue pair a controller from `make`, and sets `fabric.congestion_control` to `custom`.
+    pub fn set_congestion_controller<C: CongestionController + 'static>(
+        &mut self,
+        make: impl Fn(&Connection) -> C + Send + Sync + 'static,
+    ) -> Result<(), Error> {
+        self.document.plugins.controller = Some(Arc::new(move |connection| Box::new(make(connection))));
+        self.set("fabric.congestion_control", "custom")
+    }
+
+    /// Gives each switch a balancer that `make` builds from its name, and sets `fabric.load_balancing` to `custom`.
+    pub fn set_load_balancer<B: LoadBalancer + 'static>(
+        &mut self,
+        make: impl Fn(&str) -> B + Send + Sync + 'static,
+    ) -> Result<(), Error> {
+        self.document.plugins.balancer = Some(Arc::new(move |name| Box::new(make(name))));
+        self.set("fabric.load_balancing", "custom")
     }
 
     /// Checks everything and works out every default.

@@ -9,6 +9,7 @@ use super::document::{Document, lookup, to_table};
 use super::fabric::{Fabric, Kind, SwitchChoice};
 use super::faults::Faults;
 use super::lanes::Lanes;
+use super::plugins::Plugins;
 use super::ports::Ports;
 use super::presets::{Layers, Setting};
 use super::routes::{self, Reroute, Routes};
@@ -56,6 +57,7 @@ pub(crate) struct Plan {
     pub has_equal_cables: bool,
     pub fabric: Fabric,
     pub workload: Workload,
+    pub plugins: Plugins,
     pub lanes: Lanes,
     pub ports: Ports,
     pub endpoints: Endpoints,
@@ -114,6 +116,7 @@ impl Plan {
                     .to_owned(),
             );
         }
+        document.plugins.check(&fabric).map_err(|(key, error)| layers.locate(&key, error))?;
         let tables = tables.filter(|_| !layers.keys.contains_key("routing"));
         let uses_site_tables = tables.is_some();
         let manager = fabric.subnet_manager.host.0.as_ref().map(|name| selector.host(name)).transpose();
@@ -172,6 +175,7 @@ impl Plan {
             topology,
             fabric,
             workload,
+            plugins: document.plugins.clone(),
             lanes,
             ports,
             endpoints,
@@ -255,6 +259,14 @@ fn check_flow(
             "operation",
             "only Ultra Ethernet has this operation",
             "use fabric.kind = \"ultra-ethernet\"",
+        ),
+        (Operation::Read, _) if fabric.congestion_control.reads_acks() => refuse(
+            "operation",
+            &format!(
+                "`{}` learns from acknowledgements, and a read's data has none",
+                fabric.congestion_control
+            ),
+            "use writes or sends, or congestion_control `dcqcn`",
         ),
         (Operation::FetchAdd | Operation::CompareSwap, Service::Rc) if flow.bytes != 8 => {
             refuse("size", "an atomic works on 8 bytes", "give size = 8")

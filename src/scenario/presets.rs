@@ -4,8 +4,8 @@ use toml::{Table, Value};
 
 use super::document::{Document, join, lookup, merge, read, to_table};
 use super::fabric::*;
-use super::{rules, uet};
-use crate::congestion::{dcqcn, fecn};
+use super::{balancing, control, rules, uet};
+use crate::congestion::fecn;
 use crate::error::{Error, Result};
 use crate::routing::tables::Engine;
 use crate::topology::Topology;
@@ -16,7 +16,7 @@ use crate::workload::Flow;
 /// perftest's default: 4.096 us times 2^14.
 const ACK_TIMEOUT: Span = Span::nanos(4096 << 14);
 /// Defaults depend on defaults, in chains no longer than this.
-const PASSES: usize = 4;
+const PASSES: usize = 5;
 
 /// What the defaults are tuned to.
 pub(super) struct Setting<'a> {
@@ -157,7 +157,10 @@ fn roce() -> Fabric {
         },
         queue_pair: QueuePair {
             service: Service::Rc,
+            count: 1,
             ack_timeout: ACK_TIMEOUT,
+            tail_timeout: ACK_TIMEOUT,
+            nak_distance: 1,
             retry_limit: 7,
             nak_interval: Maybe(None),
             rnr_delay: Span::micros(640),
@@ -167,20 +170,16 @@ fn roce() -> Fabric {
             reorder_window: 0,
             cnp_interval: Span::micros(50),
         },
-        dcqcn: dcqcn::Settings {
-            variant: dcqcn::Variant::Nic,
-            gain: 1.0 / 256.0,
-            alpha_interval: Span::micros(55),
-            decrease_interval: Span::micros(4),
-            increase_interval: Span::micros(55),
-            fast_recovery_steps: 1,
-            additive_increase: Rate::mbps(40),
-            hyper_increase: Rate::mbps(100),
-            min_rate: Rate::mbps(100),
-            clamp_target: false,
-            cut_on_nak: false,
-            byte_counter: Bytes(10_000_000),
-        },
+        dcqcn: control::DCQCN,
+        timely: control::TIMELY,
+        hpcc: control::HPCC,
+        dctcp: control::DCTCP,
+        telemetry: Telemetry { hops: 0 },
+        flowlet: balancing::FLOWLET,
+        drill: balancing::DRILL,
+        conga: balancing::CONGA,
+        conweave: balancing::CONWEAVE,
+        caver: balancing::CAVER,
         fecn: fecn::Settings { increase: 1, limit: 127, timer: Span::micros(5), step: 0.25 },
         uet: uet::Settings::default(),
         subnet_manager: SubnetManager {
@@ -235,22 +234,11 @@ fn derive(fabric: &mut Fabric, setting: &Setting<'_>, keys: &Table) {
             fabric.load_balancing = LoadBalancing::Adaptive;
         }
     }
-    if fabric.switch_choice == SwitchChoice::Adaptive {
-        fabric.queue_pair.reorder_window = u16::MAX;
-    } else {
-        fabric.queue_pair.reorder_window = 0;
-    }
-    (fabric.host_entropy, fabric.switch_choice) = match fabric.load_balancing {
-        LoadBalancing::Ecmp => (HostEntropy::Single, SwitchChoice::Hash),
-        LoadBalancing::Static => (HostEntropy::Single, SwitchChoice::Static),
-        LoadBalancing::Adaptive => (HostEntropy::Single, SwitchChoice::Adaptive),
-        LoadBalancing::Spray => (HostEntropy::Spray, SwitchChoice::Hash),
-        LoadBalancing::Bitmap => (HostEntropy::Bitmap, SwitchChoice::Hash),
-        LoadBalancing::Reps => (HostEntropy::Reps, SwitchChoice::Hash),
-        LoadBalancing::Mixed => (HostEntropy::Mixed, SwitchChoice::Hash),
-    };
+    (fabric.host_entropy, fabric.switch_choice) = fabric.load_balancing.parts();
     fabric.credits = Placement::Everywhere(fabric.flow_control == FlowControl::Credit);
-    fabric.ecn.enabled = fabric.congestion_control != CongestionControl::None;
+    let (plain, both) = (preset(fabric.kind).framing, control::header_bytes(fabric));
+    let (data, ack) = fabric.switch_choice.header_bytes();
+    (fabric.framing.header, fabric.framing.ack) = (plain.header + both + data, plain.ack + both + ack);
 
     let frame = u64::from(fabric.largest_frame());
     (fabric.pfc.reserve, fabric.pfc.resume_offset) = (Bytes(2 * frame), Bytes(2 * frame));
@@ -259,17 +247,16 @@ fn derive(fabric: &mut Fabric, setting: &Setting<'_>, keys: &Table) {
     fabric.classes.lossless =
         classes.map(|(_, &lane)| lane).collect::<std::collections::BTreeSet<_>>().into_iter().collect();
 
-    let share = |part: f64| fastest.times(part).max(Rate::mbps(1));
-    (fabric.dcqcn.additive_increase, fabric.dcqcn.hyper_increase) = (share(0.001), share(0.005));
-    fabric.dcqcn.min_rate = slowest.times(0.001).clamp(Rate(100_000), Rate::mbps(100));
-    fabric.queue_pair.ack_timeout = ack_timeout(fabric, setting, slowest);
+    let round_trip = super::ports::longest_round_trip(fabric, setting.topology);
+    fabric.queue_pair.ack_timeout = ack_timeout(fabric, setting, slowest, round_trip);
+    control::derive(fabric, (slowest, fastest), round_trip);
     if fabric.kind == Kind::UltraEthernet {
         uet::derive(fabric, setting.topology, slowest, keys);
     }
 }
 
 /// Long enough that neither distance nor any queue that a lossless fabric can build looks like loss.
-fn ack_timeout(fabric: &Fabric, setting: &Setting<'_>, slowest: Rate) -> Span {
+fn ack_timeout(fabric: &Fabric, setting: &Setting<'_>, slowest: Rate, round_trip: Span) -> Span {
     let topology = setting.topology;
     let mut inbound = vec![0u64; topology.nodes.len()];
     for flow in setting.flows {
@@ -278,6 +265,6 @@ fn ack_timeout(fabric: &Fabric, setting: &Setting<'_>, slowest: Rate) -> Span {
     let buffered: u64 =
         topology.switches().map(|switch| super::ports::shared_bytes(fabric, topology, switch)).sum();
     let backlog = inbound.into_iter().max().unwrap_or(0).min(buffered);
-    let timeout = (super::ports::longest_round_trip(fabric, topology) * 4).max(slowest.time_for(backlog) * 2);
+    let timeout = (round_trip * 4).max(slowest.time_for(backlog) * 2);
     ACK_TIMEOUT.max(Span::millis(timeout.0.div_ceil(Span::millis(1).0).min(86_400_000)))
 }

@@ -1,13 +1,14 @@
 //! Which fabric settings are out of range, cannot work together, or have no effect.
 
 use super::fabric::*;
-use super::uet;
+use super::{balancing, control, uet};
 use crate::error::Error;
-use crate::transport::ib::Service;
 use crate::units::Span;
 
 /// On failure, the key below `[fabric]` and the error.
-type Verdict = Result<(), (String, Error)>;
+pub(super) type Verdict = Result<(), (String, Error)>;
+/// A key that can be without effect, whether it has one, and the reason if not.
+pub(super) type Condition = (&'static str, bool, &'static str);
 
 const MTU_RANGE: std::ops::RangeInclusive<u64> = 64..=16_384;
 const INFINIBAND_MTUS: [u64; 5] = [256, 512, 1024, 2048, 4096];
@@ -27,7 +28,7 @@ fn is_share(value: f64) -> bool {
 }
 
 pub(super) fn check_ranges(fabric: &Fabric) -> Verdict {
-    let Fabric { framing, buffer, classes, dcqcn, fecn, queue_pair, .. } = fabric;
+    let Fabric { framing, buffer, classes, .. } = fabric;
     in_range(MTU_RANGE.contains(&fabric.mtu.0), "mtu", "64 to 16384 bytes of payload")?;
     in_range(fabric.ack_every >= 1, "ack_every", "1 or more packets")?;
     let sizes = [
@@ -48,22 +49,13 @@ pub(super) fn check_ranges(fabric: &Fabric) -> Verdict {
         )?;
     }
     in_range(is_share(fabric.ecn.pmax), "ecn.pmax", "a probability from 0 to 1")?;
-    in_range(is_share(dcqcn.gain), "dcqcn.gain", "a number from 0 to 1")?;
-    in_range((0.001..=1000.0).contains(&fecn.step), "fecn.step", "a number from 0.001 to 1000")?;
-    in_range(fecn.limit <= 16_383, "fecn.limit", "at most 16383")?;
     in_range(
         fabric.credit.block.0.is_power_of_two() && fabric.credit.block.0 <= 4096,
         "credit.block",
         "a power of two up to 4096",
     )?;
     let timers = [
-        ("dcqcn.alpha_interval", dcqcn.alpha_interval),
-        ("dcqcn.decrease_interval", dcqcn.decrease_interval),
-        ("dcqcn.increase_interval", dcqcn.increase_interval),
-        ("fecn.timer", fecn.timer),
         ("credit.refresh", fabric.credit.refresh),
-        ("queue_pair.ack_timeout", queue_pair.ack_timeout),
-        ("queue_pair.rnr_delay", queue_pair.rnr_delay),
         ("buffer.lifetime", buffer.lifetime.0.unwrap_or(Span::micros(1))),
     ];
     for (key, span) in timers {
@@ -89,6 +81,8 @@ pub(super) fn check_ranges(fabric: &Fabric) -> Verdict {
         in_range(port.pmax.is_none_or(is_share), &format!("{key}.pmax"), "a probability from 0 to 1")?;
         require(port.at.is_some() || port.rate.is_some(), &key, "no ports are named", "add `at` or `rate`")?;
     }
+    control::check_ranges(fabric)?;
+    balancing::check_ranges(fabric)?;
     uet::check_ranges(&fabric.uet)
 }
 
@@ -109,13 +103,6 @@ pub(super) fn check_combination(fabric: &Fabric) -> Verdict {
             "remove this key, or move it to [fabric.roce]",
         )?;
         require(fabric.credits == Placement::Everywhere(true), "credits", cause, "remove this key")?;
-        let cause = "InfiniBand switches forward by destination and do not hash flows";
-        require(
-            fabric.switch_choice != SwitchChoice::Hash,
-            "load_balancing",
-            cause,
-            "use `static` or `adaptive`",
-        )?;
     } else {
         require(
             fabric.reconvergence.0.is_some(),
@@ -133,51 +120,22 @@ pub(super) fn check_combination(fabric: &Fabric) -> Verdict {
     }
     let overlap = fabric.classes.strict.iter().any(|lane| fabric.classes.high.contains(lane));
     require(!overlap, "classes.high", "a lane is both strict and high", "keep it in one of the two lists")?;
+    balancing::check_combination(fabric)?;
     if fabric.kind == Kind::UltraEthernet {
         return uet::check_combination(fabric);
     }
-    let remedy = "remove this key, or use kind = \"ultra-ethernet\"";
-    let cause = "a queue pair keeps to one entropy value, and cannot spray";
-    let is_single = matches!(
-        fabric.load_balancing,
-        LoadBalancing::Ecmp | LoadBalancing::Static | LoadBalancing::Adaptive
-    );
-    require(
-        fabric.host_entropy == HostEntropy::Single,
-        if is_single { "host_entropy" } else { "load_balancing" },
-        cause,
-        remedy,
-    )?;
-    require(fabric.recovery == Recovery::GoBackN, "recovery", "a queue pair recovers by going back", remedy)?;
-    let own = if is_infiniband { CongestionControl::Fecn } else { CongestionControl::Dcqcn };
-    let cause = format!("`{}` does not run on {}", fabric.congestion_control, fabric.kind.title());
-    require(
-        [own, CongestionControl::None].contains(&fabric.congestion_control),
-        "congestion_control",
-        &cause,
-        &format!("use `{own}` or `none`"),
-    )?;
+    control::check_combination(fabric)?;
     let cause = "this transport cannot act on a trimmed packet";
     require(
         !fabric.trimming.is_anywhere(),
         "trimming",
         cause,
         "remove this key, or use kind = \"ultra-ethernet\"",
-    )?;
-    let is_reliable = fabric.queue_pair.service == Service::Rc;
-    let cause = "an unreliable service would drop what adaptive routing reorders";
-    require(
-        is_reliable || fabric.switch_choice != SwitchChoice::Adaptive,
-        "load_balancing",
-        cause,
-        "use service `rc`",
-    )?;
-    Ok(())
+    )
 }
 
 /// The keys and tables that do nothing under the other settings, each with the reason.
 pub(super) fn inactive_keys(fabric: &Fabric, lanes: &[u8]) -> Vec<(&'static str, &'static str)> {
-    let control = fabric.congestion_control;
     let is_uet = fabric.kind == Kind::UltraEthernet;
     let lossless = &fabric.classes.lossless;
     let is_all_paused = fabric.flow_control == FlowControl::Pause
@@ -187,7 +145,6 @@ pub(super) fn inactive_keys(fabric: &Fabric, lanes: &[u8]) -> Vec<(&'static str,
         ("buffer.alpha", has_lossy_queue, "every queue is lossless"),
         ("buffer.queue_limit", has_lossy_queue, "every queue is lossless"),
         ("classes.high_limit", !fabric.classes.high.is_empty(), "no lane is in classes.high"),
-        ("queue_pair.window_follows_rate", fabric.queue_pair.window.0.is_some(), "there is no window"),
         ("routing", fabric.switch_choice == SwitchChoice::Static, "load_balancing is not `static`"),
         ("subnet_manager", fabric.reconvergence.0.is_none(), "reconvergence is a fixed delay"),
         ("pfc", fabric.pauses(), "flow_control is neither `pfc` nor `pause`"),
@@ -199,18 +156,17 @@ pub(super) fn inactive_keys(fabric: &Fabric, lanes: &[u8]) -> Vec<(&'static str,
             "with credits, each lane has its own buffer",
         ),
         ("trim", fabric.trimming.is_anywhere(), "trimming is off"),
-        ("dcqcn", control == CongestionControl::Dcqcn, "congestion_control is not `dcqcn`"),
-        ("fecn", control == CongestionControl::Fecn, "congestion_control is not `fecn`"),
         ("queue_pair", !is_uet, "Ultra Ethernet has no queue pairs; see [fabric.uet]"),
         ("framing.extension_headers", !is_uet, "every Ultra Ethernet data packet has the same header"),
         ("classes.notifications", !is_uet, "Ultra Ethernet sends all control packets as it sends ACKs"),
         ("uet", is_uet, "the kind is not `ultra-ethernet`"),
-        ("queue_pair.cnp_interval", control != CongestionControl::None, "congestion_control is `none`"),
         ("ecn.kmin", fabric.ecn.enabled, "marking is off"),
         ("ecn.kmax", fabric.ecn.enabled, "marking is off"),
         ("ecn.pmax", fabric.ecn.enabled, "marking is off"),
     ];
     keys.into_iter()
+        .chain(control::conditional_keys(fabric))
+        .chain(balancing::conditional_keys(fabric))
         .chain(uet::conditional_keys(fabric).into_iter().filter(|_| is_uet))
         .filter(|(_, is_active, _)| !is_active)
         .map(|(key, _, reason)| (key, reason))

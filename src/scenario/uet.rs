@@ -178,11 +178,11 @@ pub(super) fn check_combination(fabric: &Fabric) -> Keyed<()> {
     require(is_own, "congestion_control", &cause, "use `nscc`, `rccc`, `nscc+rccc` or `none`")?;
     let cause = "RUDI and UUD keep no context at the receiver, which credit needs";
     require(delivery.has_context() || !has_credit(fabric), "congestion_control", cause, "use `nscc`")?;
-    let cause = "ROD drops every packet that adaptive routing reorders";
-    let reorders = delivery == Mode::Rod && fabric.switch_choice == SwitchChoice::Adaptive;
-    let key =
-        if fabric.load_balancing == LoadBalancing::Adaptive { "load_balancing" } else { "switch_choice" };
-    require(!reorders, key, cause, "choose one that is not `adaptive`, or delivery `rud`")?;
+    let cause = "ROD drops every packet that switches reorder";
+    let keeps_order =
+        matches!(fabric.switch_choice, SwitchChoice::Hash | SwitchChoice::Static | SwitchChoice::Flowlet);
+    let key = super::balancing::key_of(fabric, "switch_choice");
+    require(delivery != Mode::Rod || keeps_order, key, cause, "use `ecmp`, or delivery `rud`")?;
     let cause = "Ultra Ethernet has no queue pairs";
     require(
         fabric.queue_pair.service == Service::Rc,
@@ -190,6 +190,8 @@ pub(super) fn check_combination(fabric: &Fabric) -> Keyed<()> {
         cause,
         "set fabric.uet.delivery",
     )?;
+    require(fabric.queue_pair.count == 1, "queue_pair.count", cause, "use load_balancing `spray`")?;
+    require(fabric.telemetry.hops == 0, "telemetry.hops", "nothing reads the telemetry", "remove this key")?;
     let remedy = "remove this key: uet.delivery = \"rod\" goes back, and \"rud\" is selective";
     let recovery = if delivery == Mode::Rod { Recovery::GoBackN } else { Recovery::Selective };
     require(
@@ -201,7 +203,7 @@ pub(super) fn check_combination(fabric: &Fabric) -> Keyed<()> {
 }
 
 /// The keys of `[fabric.uet]` that can be without effect: each, whether it has one, and the reason if not.
-pub(super) fn conditional_keys(fabric: &Fabric) -> [(&'static str, bool, &'static str); 5] {
+pub(super) fn conditional_keys(fabric: &Fabric) -> [super::rules::Condition; 5] {
     let Settings { contexts, delivery, fast_loss_detection, .. } = fabric.uet;
     let sprays = fabric.host_entropy != HostEntropy::Single && delivery != Mode::Rod;
     [

@@ -3,6 +3,7 @@
 mod cache;
 mod deadlock;
 mod engine;
+mod extension;
 mod link;
 mod mirror;
 mod nic;

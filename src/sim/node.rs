@@ -2,6 +2,7 @@
 
 use super::cache::prefetch;
 use super::engine::Outbox;
+use super::extension::Extensions;
 use super::link::Links;
 use super::nic::Nic;
 use super::packet::Packet;
@@ -74,9 +75,10 @@ pub(super) fn build(plan: &Plan) -> Vec<Node<'_>> {
     for (flow, id) in plan.workload.flows.iter().zip(0..).filter(|(flow, _)| !flow.is_triggered) {
         starts[flow.initiator() as usize].push((flow.start, id));
     }
+    let extensions = Extensions::default();
     let node = |(starts, id)| match plan.topology.node(id).is_host() {
-        true => Node::Nic(Box::new(Nic::new(plan, id, starts))),
-        false => Node::Switch(Box::new(Switch::new(plan, id))),
+        true => Node::Nic(Box::new(Nic::new(plan, id, starts, extensions.share()))),
+        false => Node::Switch(Box::new(Switch::new(plan, id, extensions.share()))),
     };
     starts.into_iter().zip(0..).map(node).collect()
 }

@@ -1,6 +1,7 @@
 //! A simulated packet: a small value with no payload.
 
 use super::nic::{IbHeader, UetHeader};
+use super::switch::balance::Notice;
 use crate::topology::{NodeId, PortId};
 use crate::transport::uet;
 use crate::units::Time;
@@ -11,6 +12,8 @@ pub(crate) enum Body {
     Ib(IbHeader),
     Uet(UetHeader),
     UetControl(uet::Control),
+    /// From one switch's balancer to another's.
+    Notice(Notice),
     /// The queues that the receiver of this frame must hold back; all others may go.
     Pause(u16),
     /// Counters of blocks for the packet's queue: sent so far, and allowed so far.
@@ -29,6 +32,8 @@ pub(crate) struct Packet {
     pub flow: FlowId,
     /// Time spent in queues that were held back, in units of [`BLOCKED_UNIT`] picoseconds.
     pub blocked: u32,
+    /// A handle for [`super::extension::Extensions`], or 0.
+    pub extension: u32,
     pub entropy: u16,
     /// On the wire.
     pub bytes: u16,
@@ -48,10 +53,12 @@ impl Packet {
     pub const TRIMMED_AT_LAST_HOP: u8 = 8;
     /// It ends at the far end of its link.
     pub const LINK_FRAME: u8 = 16;
+    /// Its entropy is the rest of a path that its first switch chose.
+    pub const STEERED: u8 = 32;
 
     #[inline]
     pub fn new(body: Body, destination: NodeId, flow: FlowId, bytes: u16, queue: u8, flags: u8) -> Self {
-        Self { body, destination, flow, blocked: 0, entropy: 0, bytes, port: 0, queue, flags }
+        Self { body, destination, flow, blocked: 0, extension: 0, entropy: 0, bytes, port: 0, queue, flags }
     }
 
     #[inline]

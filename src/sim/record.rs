@@ -44,7 +44,8 @@ impl Record {
             match node {
                 Node::Switch(switch) => {
                     peak_buffer = peak_buffer.max(switch.peak_bytes);
-                    accounted += switch.packets_held();
+                    made += switch.injected;
+                    accounted += switch.absorbed + switch.packets_held();
                     taps.append(&mut switch.links.taps);
                 }
                 Node::Nic(nic) => {

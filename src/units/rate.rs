@@ -79,6 +79,10 @@ impl ByteTime {
         Self((PICOSECOND_BITS << Self::FRACTION_BITS).div_ceil(rate.0.into()) as u64)
     }
 
+    pub fn as_gbps(self) -> f64 {
+        (8000u64 << Self::FRACTION_BITS) as f64 / self.0 as f64
+    }
+
     /// The duration of one packet, rounded up to a picosecond.
     #[inline]
     pub fn of(self, bytes: u32) -> Span {

@@ -4,6 +4,7 @@ mod draft;
 mod htsim;
 mod ns3;
 mod ns3_fabric;
+mod ns3_schemes;
 
 use std::path::{Path, PathBuf};
 

@@ -7,6 +7,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::draft::Draft;
+use super::ns3_schemes::Schemes;
 use super::{Imported, ns3_fabric};
 use crate::error::{Result, nearest, shortened};
 use crate::files::Text;
@@ -38,7 +39,7 @@ pub(crate) fn ns3(path: &Path) -> Result<Imported> {
     let config = Config::read(&text)?;
     let mut draft = Draft::default();
     draft.inputs.push(path.to_owned());
-    ns3_fabric::check_schemes(&config)?;
+    let schemes = Schemes::read(&config)?;
     let network = read_topology(&named_file(&config, "TOPOLOGY_FILE", &mut draft)?)?;
     let (flows, warning) = read_flows(&named_file(&config, "FLOW_FILE", &mut draft)?, &network)?;
     draft.warnings.extend(network.warnings.iter().cloned().chain(warning));
@@ -52,7 +53,7 @@ pub(crate) fn ns3(path: &Path) -> Result<Imported> {
         draft.key("time_limit", stop.saturating_sub(origin));
     }
     write_topology(&mut draft, &network);
-    ns3_fabric::write(&mut draft, &config, &network)?;
+    ns3_fabric::write(&mut draft, &config, schemes, &network)?;
     write_faults(&mut draft, &config, &network, origin)?;
 
     let mut list = "from,to,size,start,class\n".to_owned();

@@ -3,63 +3,21 @@
 use std::collections::BTreeSet;
 
 use super::draft::Draft;
+use super::ns3_schemes::Schemes;
 use crate::error::Result;
 use crate::formats::ns3::{Config, Network};
+use crate::scenario::fabric::{CongestionControl, Recovery};
 use crate::units::{Bytes, Rate, Span};
 
-const HEADER_BYTES: u64 = 48;
-const ACK_BYTES: u64 = 60;
 /// ns-3 retries for ever. A limit keeps the promise that every run ends.
 const RETRY_LIMIT: u32 = 1000;
 
-/// Refuses, by name, what rdmalab does not model.
-pub(super) fn check_schemes(config: &Config<'_>) -> Result<()> {
-    let lacking = |key: &str, name: &str, remedy: &str| {
-        Err(config.error(
-            key,
-            format!("{key} asks for {name}, which rdmalab does not have"),
-            format!("set `{key} {remedy}"),
-        ))
-    };
-    let controllers = [(3, "HPCC"), (7, "TIMELY"), (8, "DCTCP"), (10, "HPCC-PINT")];
-    let balancers = [
-        (2, "DRILL"),
-        (3, "CONGA"),
-        (6, "LetFlow"),
-        (9, "ConWeave"),
-        (10, "CAVER"),
-        (12, "HULA"),
-        (20, "CAVER"),
-        (21, "CAVER"),
-    ];
-    for (key, ours, others, remedy) in
-        [("CC_MODE", 1, &controllers[..], "1` for DCQCN"), ("LB_MODE", 0, &balancers[..], "0` for ECMP")]
-    {
-        if let Some(mode) = config.get::<u32>(key)?.filter(|&mode| mode != ours) {
-            return lacking(
-                key,
-                others
-                    .iter()
-                    .find(|(number, _)| *number == mode)
-                    .map_or("an unknown scheme", |(_, name)| name),
-                remedy,
-            );
-        }
-    }
-    let flags = [
-        ("ENABLE_IRN", true, "IRN's selective repeat", "0` and `ENABLE_PFC 1` for go-back-N"),
-        ("L2_BACK_TO_ZERO", true, "go-back-0", "0` for go-back-N"),
-        ("RATE_BOUND", false, "DCQCN without pacing", "1`"),
-    ];
-    for (key, refused, name, remedy) in flags {
-        if config.flag(key)? == Some(refused) {
-            return lacking(key, name, remedy);
-        }
-    }
-    Ok(())
-}
-
-pub(super) fn write(draft: &mut Draft, config: &Config<'_>, network: &Network) -> Result<()> {
+pub(super) fn write(
+    draft: &mut Draft,
+    config: &Config<'_>,
+    schemes: Schemes,
+    network: &Network,
+) -> Result<()> {
     // Only the ConWeave line, CAVER included, has these keys.
     let is_conweave =
         ["LB_MODE", "ENABLE_PFC", "ENABLE_IRN", "FLOWGEN_START_TIME"].iter().any(|key| config.has(key));
@@ -79,14 +37,27 @@ pub(super) fn write(draft: &mut Draft, config: &Config<'_>, network: &Network) -
             "set `L2_ACK_INTERVAL 1`",
         ));
     }
-    let (has_pfc, marks) =
-        (config.flag("ENABLE_PFC")?.unwrap_or(true), config.flag("ENABLE_QCN")?.unwrap_or(true));
+    let has_pfc = config.flag("ENABLE_PFC")?.unwrap_or(true);
+    let recovery = match (config.flag("ENABLE_IRN")?, config.flag("L2_BACK_TO_ZERO")?) {
+        (Some(true), _) => Recovery::Selective,
+        (_, Some(true)) => {
+            draft.notes.push(
+                "Go-back-0 restarts the message, where ns-3 restarts a chunk of L2_CHUNK_SIZE.".to_owned(),
+            );
+            Recovery::GoBack0
+        }
+        _ => Recovery::GoBackN,
+    };
+    let ((header, ack), (window, round_trip)) = (schemes.sizes(), largest_bandwidth_delay(network, mtu));
     draft
         .table("fabric")
         .key("kind", "roce")
         .key("mtu", mtu)
         .key("flow_control", if has_pfc { "pfc" } else { "none" });
-    draft.key("congestion_control", if marks { "dcqcn" } else { "none" }).key("load_balancing", "ecmp");
+    draft
+        .key("congestion_control", schemes.control)
+        .key("load_balancing", schemes.balancing)
+        .key("recovery", recovery);
     draft.key("ack_every", u64::from(ack_bytes).div_ceil(mtu)).key("forwarding", "store-and-forward");
     for key in ["phy_latency", "switch_latency", "nic_latency", "reconvergence"] {
         draft.key(key, Span::ZERO);
@@ -96,54 +67,45 @@ pub(super) fn write(draft: &mut Draft, config: &Config<'_>, network: &Network) -
         if config.flag("ACK_HIGH_PRIO")?.unwrap_or(is_conweave) { "control" } else { "data" },
     );
     draft.key("buffer.size", Bytes(u64::from(config.get::<u16>("BUFFER_SIZE")?.unwrap_or(16)) << 20));
-    draft.table("fabric.framing").key("header", HEADER_BYTES).key("ack", ACK_BYTES).key("cnp", ACK_BYTES);
-    draft.key("extension_headers", false).key("minimum", HEADER_BYTES);
+    draft.table("fabric.framing").key("header", header).key("ack", ack).key("cnp", ack);
+    draft.key("extension_headers", false).key("minimum", header);
     if has_pfc {
         let (alpha, reserve, offset) =
-            if is_conweave { (1.0 / 16.0, 2 * (mtu + HEADER_BYTES), 0) } else { (0.125, 4096, 3072) };
+            if is_conweave { (1.0 / 16.0, 2 * (mtu + header), 0) } else { (0.125, 4096, 3072) };
         draft.table("fabric.pfc").key("alpha", alpha).key("reserve", reserve).key("resume_offset", offset);
         draft.notes.push("A pause holds until its resume and headroom suits each link, so PFC never drops, as it can in ns-3.".to_owned());
     }
-    draft
-        .table("fabric.queue_pair")
-        .key("ack_timeout", Span::millis(4))
-        .key("retry_limit", RETRY_LIMIT)
-        .key("nak_interval", Span::micros(4));
-    if config.flag("HAS_WIN")? == Some(true) {
+    draft.table("fabric.queue_pair").key("retry_limit", RETRY_LIMIT);
+    match (recovery, has_pfc) {
+        (Recovery::Selective, true) => draft.key("nak_distance", 1),
+        (Recovery::Selective, false) => draft
+            .key("nak_distance", 1)
+            .key("ack_timeout", Span::micros(320))
+            .key("tail_timeout", Span::micros(100)),
+        _ => draft
+            .key("ack_timeout", Span::millis(4))
+            .key("nak_interval", Span::micros(4))
+            .key("reorder_window", 0),
+    };
+    let has_own_window = matches!(schemes.control, CongestionControl::Hpcc | CongestionControl::Dctcp);
+    if !has_own_window && config.flag("HAS_WIN")? == Some(true) {
         match config.flag("GLOBAL_T")?.unwrap_or(true) {
-            true => draft.key("window", largest_bandwidth_delay(network, mtu)),
+            true => draft.key("window", window),
             false => draft.key("window", "auto"),
         };
         draft.key("window_follows_rate", config.flag("VAR_WIN")?.unwrap_or(false));
+    } else if recovery == Recovery::Selective {
+        draft.key("window", window);
     }
-    if marks {
+    if schemes.control == CongestionControl::Dcqcn {
         // ns-3 flags the ACK of every marked packet; a CNP for each comes to the same.
         draft.key("cnp_interval", Span::ZERO);
-        write_dcqcn(draft, config)?;
+    }
+    schemes.write_controller(draft, config, round_trip)?;
+    schemes.write_balancer(draft, config)?;
+    if schemes.marks() {
         write_marking(draft, config, network)?;
     }
-    Ok(())
-}
-
-fn write_dcqcn(draft: &mut Draft, config: &Config<'_>) -> Result<()> {
-    draft.table("fabric.dcqcn").key("gain", config.get("EWMA_GAIN")?.unwrap_or(1.0 / 16.0));
-    let timers = [
-        ("alpha_interval", "ALPHA_RESUME_INTERVAL", 55.0),
-        ("decrease_interval", "RATE_DECREASE_INTERVAL", 4.0),
-        ("increase_interval", "RP_TIMER", 1500.0),
-    ];
-    for (ours, theirs, default) in timers {
-        draft.key(ours, Span::from_seconds(config.get(theirs)?.unwrap_or(default) / 1e6));
-    }
-    for (ours, theirs, default) in [
-        ("additive_increase", "RATE_AI", 5),
-        ("hyper_increase", "RATE_HAI", 50),
-        ("min_rate", "MIN_RATE", 100),
-    ] {
-        draft.key(ours, config.get(theirs)?.unwrap_or(Rate::mbps(default)));
-    }
-    draft.key("fast_recovery_steps", config.get::<u32>("FAST_RECOVERY_TIMES")?.unwrap_or(5));
-    draft.key("clamp_target", config.flag("CLAMP_TARGET_RATE")?.unwrap_or(false));
     Ok(())
 }
 
@@ -176,8 +138,8 @@ fn write_marking(draft: &mut Draft, config: &Config<'_>, network: &Network) -> R
     Ok(())
 }
 
-/// ns-3's window for every flow: the most that the path between any two hosts holds in its idle round trip.
-fn largest_bandwidth_delay(network: &Network, mtu: u64) -> u64 {
+/// The most that the path between any two hosts holds in its idle round trip, and the longest such trip.
+fn largest_bandwidth_delay(network: &Network, mtu: u64) -> (u64, Span) {
     let mut neighbours = vec![Vec::new(); network.is_switch.len()];
     for link in &network.links {
         neighbours[link.ends[0] as usize].push((link.ends[1] as usize, link.cable));
@@ -186,7 +148,7 @@ fn largest_bandwidth_delay(network: &Network, mtu: u64) -> u64 {
     let hosts = (0..neighbours.len()).filter(|&node| !network.is_switch[node]);
     // Hosts with the same cables to the same nodes see the same paths.
     let mut kinds = BTreeSet::new();
-    let mut largest = mtu;
+    let mut largest = (mtu, Span::ZERO);
     for host in hosts.filter(|&host| {
         kinds.insert(
             neighbours[host].iter().map(|(peer, cable)| (*peer, cable.rate, cable.delay)).collect::<Vec<_>>(),
@@ -203,7 +165,9 @@ fn largest_bandwidth_delay(network: &Network, mtu: u64) -> u64 {
                     (round_trip + cable.delay * 2 + cable.rate.time_for(mtu), slowest.min(cable.rate));
                 match network.is_switch[peer] {
                     true => frontier.push_back((peer, round_trip, slowest)),
-                    false => largest = largest.max(slowest.bytes_in(round_trip)),
+                    false => {
+                        largest = (largest.0.max(slowest.bytes_in(round_trip)), largest.1.max(round_trip))
+                    }
                 }
             }
         }

@@ -153,6 +153,6 @@ fn work(worker: &mut Worker<'_>, index: usize, shared: &Shared<'_>) -> Stop {
     Stop::Interrupted(Time::ZERO)
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

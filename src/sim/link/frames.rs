@@ -3,6 +3,7 @@
 use super::impairment::Fate;
 use super::scheduler::members;
 use super::{DropCause, Links};
+use crate::congestion::plugin::Hop;
 use crate::scenario::{CONTROL_QUEUE, Change};
 use crate::sim::engine::Outbox;
 use crate::sim::packet::{Body, Packet};
@@ -52,8 +53,8 @@ impl Links<'_> {
             Change::Rate(_, rate) => port.byte_time = ByteTime::new(rate),
             Change::Down(_) => {
                 (port.is_up, port.paused, port.pausing_sent) = (false, 0, 0);
-                let replays = port.impairment.as_mut().map_or(0, |link| link.replay.drain(..).count());
-                self.counters[usize::from(id)].drops[DropCause::LinkDown as usize] += replays as u64;
+                let replays = port.impairment.as_mut().map(|link| std::mem::take(&mut link.replay));
+                replays.iter().flatten().for_each(|packet| self.count_drop(id, DropCause::LinkDown, packet));
                 self.ports_down += 1;
             }
             _ => {
@@ -103,6 +104,9 @@ impl Links<'_> {
 
     pub(super) fn transmit_with_extras(&mut self, now: Time, id: PortId, packet: &Packet, out: &mut Outbox) {
         self.tap(now, id, packet);
+        if self.telemetry_hops > 0 && packet.is(Packet::DATA) {
+            self.write_telemetry(now, id, packet);
+        }
         self.occupy(now, id, packet.bytes);
         let port = &mut self.ports[usize::from(id)];
         let fate =
@@ -114,6 +118,19 @@ impl Links<'_> {
         if !is_plain {
             self.rearm(now, id);
         }
+    }
+
+    fn write_telemetry(&self, now: Time, id: PortId, packet: &Packet) {
+        let extension =
+            self.extensions.of(packet).filter(|extension| extension.hops.len() < self.telemetry_hops);
+        let Some(mut extension) = extension else { return };
+        extension.hops.push(Hop {
+            port: u64::from(self.node) << PortId::BITS | u64::from(id),
+            time_us: now.as_micros(),
+            rate_gbps: self.port(id).byte_time.as_gbps(),
+            sent_bytes: self.port(id).bytes,
+            queued_bytes: self.queue(id, packet.queue).bytes,
+        });
     }
 
     pub(super) fn send_own_frames(&mut self, now: Time, id: PortId, out: &mut Outbox) {
@@ -183,7 +200,7 @@ impl Links<'_> {
         match fate {
             Fate::Replayed => return,
             Fate::Arrives => self.deliver(now, id, packet, out),
-            Fate::Lost(cause) => self.count_drop(id, cause),
+            Fate::Lost(cause) => self.count_drop(id, cause, packet),
         }
         if let Some(credits) = &mut self.ports[usize::from(id)].credits {
             credits.on_sent(now, packet.queue, packet.bytes, matches!(fate, Fate::Lost(_)));

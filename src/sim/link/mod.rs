@@ -15,6 +15,7 @@ pub(crate) use tap::Tap;
 
 use super::cache::prefetch;
 use super::engine::Outbox;
+use super::extension::Extensions;
 use super::packet::{BLOCKED_UNIT, Packet};
 use super::timers::Timers;
 use crate::scenario::Plan;
@@ -38,7 +39,7 @@ pub(super) struct Port {
     delay: Span,
     peer: End,
     packets: u64,
-    bytes: u64,
+    pub bytes: u64,
     /// The far node gets a packet when this much of it has come.
     handover_bytes: u16,
     backlog: u16,
@@ -49,7 +50,7 @@ pub(super) struct Port {
     pub is_up: bool,
     was_ever_blocked: bool,
     owes_frame: bool,
-    /// Whether it has credits, faults, retry, a lifetime or a tap to look after.
+    /// Whether it has credits, faults, retry, a lifetime, telemetry or a tap to look after.
     has_extras: bool,
 
     pub queued_bytes: u64,
@@ -79,10 +80,16 @@ pub(super) struct Links<'p> {
     lifetime: Option<Span>,
     probe: Probe,
     pub taps: Vec<Tap>,
+    pub extensions: Extensions,
+    /// The room for telemetry in a packet, if this node writes any.
+    telemetry_hops: usize,
+    node: NodeId,
 }
 
 impl<'p> Links<'p> {
-    pub fn new(plan: &'p Plan, node: NodeId) -> Self {
+    pub fn new(plan: &'p Plan, node: NodeId, extensions: Extensions) -> Self {
+        let telemetry_hops =
+            if plan.topology.node(node).is_host() { 0 } else { plan.fabric.telemetry.hops.into() };
         let lifetime = plan.fabric.buffer.lifetime.0.filter(|_| !plan.topology.node(node).is_host());
         let taps = Tap::all_at(plan, node);
         let port = |end: End| {
@@ -105,6 +112,7 @@ impl<'p> Links<'p> {
                 has_extras: credits.is_some()
                     || impairment.is_some()
                     || lifetime.is_some()
+                    || telemetry_hops > 0
                     || taps.iter().any(|tap| tap.watches(end.port)),
                 queued_bytes: 0,
                 peak_bytes: 0,
@@ -131,6 +139,9 @@ impl<'p> Links<'p> {
             lifetime,
             probe: Probe::new(plan),
             taps,
+            extensions,
+            telemetry_hops,
+            node,
         }
     }
 
@@ -220,8 +231,9 @@ impl<'p> Links<'p> {
     /// Drops one of the packets that wait at a port which has gone down.
     pub fn drop_stranded(&mut self, now: Time, id: PortId) -> Option<Packet> {
         let queue = scheduler::members(self.port(id).backlog).next()?;
-        self.count_drop(id, DropCause::LinkDown);
-        Some(self.dequeue(now, id, queue))
+        let packet = self.dequeue(now, id, queue);
+        self.count_drop(id, DropCause::LinkDown, &packet);
+        Some(packet)
     }
 
     /// Puts `packet` in the place of the newest in its queue, if `is_fit` accepts that one, and gives that one.
@@ -318,7 +330,8 @@ impl<'p> Links<'p> {
         }
     }
 
-    pub fn count_drop(&mut self, port: PortId, cause: DropCause) {
+    pub fn count_drop(&mut self, port: PortId, cause: DropCause, packet: &Packet) {
+        self.extensions.release(packet);
         self.counters[usize::from(port)].drops[cause as usize] += 1;
     }
 

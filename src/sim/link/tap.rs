@@ -60,8 +60,12 @@ impl Links<'_> {
     #[cold]
     fn note_frame(&mut self, now: Time, id: PortId, packet: &Packet) {
         // Ultra Ethernet's credits travel between frames, and InfiniBand has no pause frame.
+        // Balancers' own packets have no published format.
         let is_infiniband = self.plan.fabric.kind == Kind::Infiniband;
-        if matches!((packet.body, is_infiniband), (Body::Credit { .. }, false) | (Body::Pause(_), true)) {
+        if matches!(
+            (packet.body, is_infiniband),
+            (Body::Credit { .. }, false) | (Body::Pause(_), true) | (Body::Notice(_), _)
+        ) {
             return;
         }
         for tap in self.taps.iter_mut().filter(|tap| tap.watches(id)) {

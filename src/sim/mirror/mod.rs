@@ -95,7 +95,7 @@ impl Sender<'_> {
                 virtual_lane: self.plan.lanes.lanes[usize::from(packet.queue) - 1],
                 credit_limit: *limit as u16,
             }),
-            Body::Signal(_) => unreachable!("a signal crosses no link"),
+            Body::Signal(_) | Body::Notice(_) => unreachable!("taps keep only what has a wire format"),
         }
     }
 

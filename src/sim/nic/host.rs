@@ -3,6 +3,7 @@
 use super::{Setback, Tally};
 use crate::scenario::fabric::ReplyQueue;
 use crate::scenario::{CONTROL_QUEUE, Plan};
+use crate::sim::extension::Extensions;
 use crate::sim::packet::{BLOCKED_UNIT, Packet};
 use crate::topology::NodeId;
 use crate::units::{ByteTime, Rate, Span, Time};
@@ -50,6 +51,7 @@ pub(super) struct Host<'p> {
     pub now: Time,
     /// Packets to queue at once, ahead of any data: ACKs, NAKs, notifications and grants.
     pub control: Vec<Packet>,
+    pub extensions: Extensions,
     pub(super) signals: Vec<TriggerId>,
     pub(super) tallies: Vec<Tally>,
     pub(super) newly_placed: u64,

@@ -12,6 +12,7 @@ pub(crate) use uet::UetHeader;
 
 use super::cache::prefetch;
 use super::engine::Outbox;
+use super::extension::Extensions;
 use super::link::{DropCause, Links};
 use super::node::Actor;
 use super::packet::{Body, Packet};
@@ -62,11 +63,12 @@ pub(super) struct Nic<'p> {
 }
 
 impl<'p> Nic<'p> {
-    pub fn new(plan: &'p Plan, node: NodeId, starts: Vec<(Time, FlowId)>) -> Self {
+    pub fn new(plan: &'p Plan, node: NodeId, starts: Vec<(Time, FlowId)>, extensions: Extensions) -> Self {
         let host = Host {
             plan,
             now: Time::ZERO,
             control: Vec::new(),
+            extensions: extensions.share(),
             signals: Vec::new(),
             tallies: Vec::new(),
             newly_placed: 0,
@@ -75,7 +77,7 @@ impl<'p> Nic<'p> {
             blocked_clock: Span::ZERO,
         };
         let mut nic = Self {
-            links: Links::new(plan, node),
+            links: Links::new(plan, node, extensions),
             node,
             host,
             stations: Vec::new(),
@@ -176,7 +178,7 @@ impl<'p> Nic<'p> {
         for packet in self.host.control.drain(..) {
             self.injected += 1;
             if !self.links.port(port).is_up {
-                self.links.count_drop(port, DropCause::LinkDown);
+                self.links.count_drop(port, DropCause::LinkDown, &packet);
             } else if may_send && self.links.is_free_for(now, port, packet.queue) {
                 self.links.transmit(now, port, &packet, out);
             } else {
@@ -270,7 +272,7 @@ impl Actor for Nic<'_> {
         }
         let input = &mut self.links.ports[usize::from(packet.port)];
         if !input.is_up {
-            return self.links.count_drop(packet.port, DropCause::LinkDown);
+            return self.links.count_drop(packet.port, DropCause::LinkDown, packet);
         }
         if let Some(credits) = &mut input.credits {
             credits.on_received(packet.queue, packet.bytes);
@@ -278,11 +280,16 @@ impl Actor for Nic<'_> {
         if packet.is(Packet::TRIMMED)
             && !self.host.plan.ports[End { node: self.node, port: packet.port }].knows_trimming
         {
-            return self.links.count_drop(packet.port, DropCause::UnknownTrim);
+            return self.links.count_drop(packet.port, DropCause::UnknownTrim, packet);
         }
         self.absorbed += 1;
         let station = self.station_of(packet.flow);
         self.call(now, station, out, |transport, host| transport.receive(host, packet));
+        // A reply may have taken the extension over.
+        if packet.extension != 0 && self.host.control.iter().all(|reply| reply.extension != packet.extension)
+        {
+            self.host.extensions.release(packet);
+        }
         let port = self.stations[station].port;
         self.send_control(now, port, true, out);
         self.links.return_credit(now, packet);

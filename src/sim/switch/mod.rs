@@ -1,11 +1,13 @@
 //! The switch: choose a port, admit to the buffer, mark, and trim or drop what does not fit.
 
+pub(super) mod balance;
 mod buffer;
 
 use std::collections::BTreeMap;
 
 use super::cache::prefetch;
 use super::engine::Outbox;
+use super::extension::Extensions;
 use super::link::{DropCause, HEADER_BYTES, Links};
 use super::node::Actor;
 use super::packet::Packet;
@@ -14,6 +16,7 @@ use crate::scenario::fabric::{FlowControl, SwitchChoice, TrimVictim};
 use crate::scenario::{CONTROL_QUEUE, Change, Marking, Plan, PortSetup, Routes, hash_salt, path_hash};
 use crate::topology::{End, NodeId, PortId};
 use crate::units::{ByteTime, Span, Time};
+use balance::{Balancer, adaptive};
 use buffer::{Admission, Buffer};
 
 /// Whose room a queued packet takes.
@@ -49,11 +52,20 @@ pub(super) struct Switch<'p> {
     held: BTreeMap<(Time, PortId), (PortId, Packet)>,
     queued_bytes: u64,
     pub peak_bytes: u64,
+    /// Out of its place while it is at work.
+    balancer: Option<Box<dyn Balancer>>,
+    balancer_due: Time,
+    /// By port.
+    faces_host: Box<[bool]>,
+    /// Packets that the balancer holds back, those that it made, and those that ended at it.
+    parked: u64,
+    pub injected: u64,
+    pub absorbed: u64,
 }
 
 impl<'p> Switch<'p> {
-    pub fn new(plan: &'p Plan, node: NodeId) -> Self {
-        let links = Links::new(plan, node);
+    pub fn new(plan: &'p Plan, node: NodeId, extensions: Extensions) -> Self {
+        let links = Links::new(plan, node, extensions);
         let ends = || plan.topology.ends(node);
         let peer = |end| plan.topology.port(end).peer;
         let is_odd = |end| {
@@ -87,6 +99,12 @@ impl<'p> Switch<'p> {
             held: BTreeMap::new(),
             queued_bytes: 0,
             peak_bytes: 0,
+            balancer: balance::new(plan, node),
+            balancer_due: Time::NEVER,
+            faces_host: ends().map(|end| plan.topology.node(peer(end).node).is_host()).collect(),
+            parked: 0,
+            injected: 0,
+            absorbed: 0,
             links,
         };
         switch.rearm();
@@ -106,7 +124,7 @@ impl<'p> Switch<'p> {
     }
 
     pub fn packets_held(&self) -> u64 {
-        self.links.packets_held() + self.held.len() as u64
+        self.links.packets_held() + self.held.len() as u64 + self.parked
     }
 
     #[inline]
@@ -114,36 +132,73 @@ impl<'p> Switch<'p> {
         &self.plan.ports[End { node: self.node, port }]
     }
 
+    /// The ports that start a shortest path.
     #[inline(always)]
-    fn route(&mut self, now: Time, packet: &Packet) -> Option<PortId> {
-        if self.is_adaptive {
-            return self.least_loaded(now, packet);
-        }
+    fn choices(&self, destination: NodeId) -> &'p [PortId] {
+        self.routes.choices(self.node, destination)
+    }
+
+    /// The port that ECMP or the tables give.
+    #[inline(always)]
+    fn hashed(&self, packet: &Packet) -> Option<PortId> {
         self.routes.port(self.node, packet.destination, path_hash(self.salt, packet.flow, packet.entropy))
     }
 
-    /// The port with the least to send, in steps of about a packet: finer steps would lock flows onto ports.
-    /// Chance settles ties.
-    fn least_loaded(&mut self, now: Time, packet: &Packet) -> Option<PortId> {
-        let choices = self.routes.choices(self.node, packet.destination);
-        if choices.len() < 2 {
-            return choices.first().copied();
-        }
-        let (before, after) = choices.split_at(self.random.below(choices.len() as u64) as usize);
-        let mut best = (u64::MAX, after[0]);
-        for &id in after.iter().chain(before) {
-            let port = self.links.port(id);
-            let queued =
-                port.queued_bytes + u64::from(port.blocked >> packet.queue & 1) * u64::from(u16::MAX);
-            let wait = (port.free_at.since(now).0 + port.byte_time.of(1).0 * queued) >> self.load_step_bits;
-            if port.is_up && wait < best.0 {
-                best = (wait, id);
-                if wait == 0 {
-                    break;
-                }
+    /// Sends a packet that has just arrived on to its output, and says when it gets there.
+    #[inline(always)]
+    fn dispatch(&mut self, now: Time, packet: &Packet, output: Option<PortId>, out: &mut Outbox) -> Time {
+        match output {
+            None => self.discard(now, packet, packet.port, DropCause::NoRoute),
+            Some(output)
+                if self.has_mixed_rates
+                    && let Some(time) = self.hold(now, packet, output) =>
+            {
+                return time;
             }
+            Some(output) => self.forward(now, packet, output, out),
         }
-        Some(best.1)
+        now
+    }
+
+    /// Sends a packet of the balancer's own.
+    fn originate(&mut self, now: Time, packet: &Packet, out: &mut Outbox) {
+        self.injected += 1;
+        match self.hashed(packet) {
+            Some(output) => self.forward(now, packet, output, out),
+            None => self.links.count_drop(packet.port, DropCause::NoRoute, packet),
+        }
+    }
+
+    /// Takes room for a packet that the balancer will hold back. False if the packet was dropped.
+    fn park(&mut self, now: Time, packet: &Packet, output: PortId, out: &mut Outbox) -> bool {
+        let fits = self.admit(now, packet, output, out);
+        if fits {
+            self.parked += 1;
+            self.book(packet);
+        }
+        fits
+    }
+
+    fn unpark(&mut self, now: Time, packet: &Packet, output: PortId) {
+        self.parked -= 1;
+        if self.links.port(output).is_up {
+            return self.links.enqueue(now, output, packet);
+        }
+        self.links.count_drop(output, DropCause::LinkDown, packet);
+        self.release(now, packet);
+    }
+
+    fn wake_balancer(&mut self, time: Time) {
+        self.balancer_due = time;
+        self.rearm();
+    }
+
+    #[inline(never)]
+    fn with_balancer(&mut self, action: impl FnOnce(&mut dyn Balancer, &mut Self)) {
+        if let Some(mut balancer) = self.balancer.take() {
+            action(&mut *balancer, self);
+            self.balancer = Some(balancer);
+        }
     }
 
     /// How long a packet that cuts through must wait, so that its tail is in before it has to leave.
@@ -171,13 +226,13 @@ impl<'p> Switch<'p> {
                 self.links.return_credit(now, packet);
             }
         } else if self.admit(now, packet, output, out) {
-            self.enqueue(now, output, packet);
+            self.links.enqueue(now, output, packet);
+            self.book(packet);
         }
     }
 
     #[inline(always)]
-    fn enqueue(&mut self, now: Time, output: PortId, packet: &Packet) {
-        self.links.enqueue(now, output, packet);
+    fn book(&mut self, packet: &Packet) {
         self.queued_bytes += u64::from(packet.bytes);
         self.peak_bytes = self.peak_bytes.max(self.queued_bytes);
     }
@@ -248,7 +303,7 @@ impl<'p> Switch<'p> {
         if let Some(needed) = needed {
             counters.headroom_shortfall =
                 counters.headroom_shortfall.max(needed.saturating_sub(plan.ports[end].headroom));
-            self.links.count_drop(packet.port, DropCause::Headroom);
+            self.links.count_drop(packet.port, DropCause::Headroom, packet);
         }
         if starts_pause {
             self.links.ask_pause(now, packet.port, stopped, true);
@@ -259,7 +314,7 @@ impl<'p> Switch<'p> {
     #[inline(never)]
     fn overflow(&mut self, now: Time, packet: &Packet, output: PortId, out: &mut Outbox) {
         if !self.setup(output).trims || packet.queue == CONTROL_QUEUE || !packet.is(Packet::DATA) {
-            return self.links.count_drop(output, DropCause::BufferFull);
+            return self.links.count_drop(output, DropCause::BufferFull, packet);
         }
         let trim = self.plan.fabric.trim;
         let mut victim = *packet;
@@ -280,7 +335,7 @@ impl<'p> Switch<'p> {
     /// Drops a packet that has taken no room in the buffer.
     #[cold]
     fn discard(&mut self, now: Time, packet: &Packet, port: PortId, cause: DropCause) {
-        self.links.count_drop(port, cause);
+        self.links.count_drop(port, cause, packet);
         self.links.return_credit(now, packet);
     }
 
@@ -305,7 +360,7 @@ impl<'p> Switch<'p> {
         while self.links.has_lifetime()
             && let Some(expired) = self.links.take_expired(now, port)
         {
-            self.links.count_drop(port, DropCause::Lifetime);
+            self.links.count_drop(port, DropCause::Lifetime, &expired);
             self.release(now, &expired);
         }
         if self.links.make_ready(now, port, out)
@@ -333,11 +388,8 @@ impl<'p> Switch<'p> {
     /// Decided as a packet leaves, by the bytes still behind it.
     fn marks(&mut self, port: PortId, behind: u64, was_blocked: bool) -> bool {
         let Some(Marking { kmin, kmax, pmax }) = self.setup(port).marking else { return false };
-        if was_blocked && !self.plan.fabric.ecn.victims {
-            let next = self.plan.topology.port(End { node: self.node, port }).peer.node;
-            if !self.plan.topology.node(next).is_host() {
-                return false;
-            }
+        if was_blocked && !self.plan.fabric.ecn.victims && !self.faces_host[usize::from(port)] {
+            return false;
         }
         let marks =
             behind > kmax || self.random.unit() * ((kmax - kmin) as f64) < pmax * (behind - kmin) as f64;
@@ -352,6 +404,9 @@ impl<'p> Switch<'p> {
         {
             self.changes = rest;
             self.apply(now, *change);
+        }
+        if self.balancer_due <= now {
+            self.with_balancer(|balancer, switch| balancer.on_timer(switch, now));
         }
         // One at a time, so that a port whose timer this sets for now goes before the next packet.
         if self.links.timers.next().1 == self.links.node_timer()
@@ -379,21 +434,21 @@ impl<'p> Switch<'p> {
     fn rearm(&mut self) {
         let change = self.changes.first().map_or(Time::NEVER, |(time, _)| *time);
         let held = self.held.first_key_value().map_or(Time::NEVER, |((time, _), _)| *time);
-        self.links.timers.set(self.links.node_timer(), change.min(held));
+        self.links.timers.set(self.links.node_timer(), change.min(held).min(self.balancer_due));
     }
 
-    /// Makes a packet wait for its own tail, and behind any earlier one from its input. False if it need not.
-    fn hold(&mut self, now: Time, packet: &Packet, output: PortId) -> bool {
+    /// Makes a packet wait for its own tail, and behind any earlier one from its input, if it must.
+    fn hold(&mut self, now: Time, packet: &Packet, output: PortId) -> Option<Time> {
         let mut time = now + self.tail_wait(now, packet, output);
         if time == now {
-            return false;
+            return None;
         }
         while self.held.contains_key(&(time, packet.port)) {
             time += Span(1);
         }
         self.held.insert((time, packet.port), (output, *packet));
         self.rearm();
-        true
+        Some(time)
     }
 }
 
@@ -417,17 +472,18 @@ impl Actor for Switch<'_> {
             return self.links.on_link_frame(now, packet);
         }
         if self.links.ports_down > 0 && !self.links.port(packet.port).is_up {
-            return self.links.count_drop(packet.port, DropCause::LinkDown);
+            return self.links.count_drop(packet.port, DropCause::LinkDown, packet);
         }
         if self.has_credits
             && let Some(credits) = &mut self.links.ports[usize::from(packet.port)].credits
         {
             credits.on_received(packet.queue, packet.bytes);
         }
-        match self.route(now, packet) {
-            None => self.discard(now, packet, packet.port, DropCause::NoRoute),
-            Some(output) if self.has_mixed_rates && self.hold(now, packet, output) => {}
-            Some(output) => self.forward(now, packet, output, out),
+        if self.balancer.is_some() {
+            return self.with_balancer(|balancer, switch| balancer.handle(switch, now, *packet, out));
         }
+        let output =
+            if self.is_adaptive { adaptive::least_loaded(self, now, packet) } else { self.hashed(packet) };
+        self.dispatch(now, packet, output, out);
     }
 }
