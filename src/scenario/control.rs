@@ -92,7 +92,8 @@ pub(super) fn derive(fabric: &mut Fabric, (slowest, fastest): (Rate, Rate), roun
         min_rate,
         ..TIMELY
     };
-    fabric.hpcc = hpcc::Settings { additive_increase: share(0.0008), min_rate, ..HPCC };
+    // The spare capacity is shared out among sixteen flows in each round trip.
+    fabric.hpcc = hpcc::Settings { additive_increase: share(0.003), min_rate, ..HPCC };
     fabric.dctcp.increase = fabric.mtu;
     let mut mark = |kmin, kmax, pmax| {
         (fabric.ecn.kmin, fabric.ecn.kmax, fabric.ecn.pmax) = (Depth::Time(kmin), Depth::Time(kmax), pmax);

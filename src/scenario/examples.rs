@@ -16,6 +16,8 @@ pub(crate) const EXAMPLES: &[(&str, &str)] = examples![
     "permutation-1024",
     "poisson",
     "storage",
+    "caver",
+    "slow-uplink",
     "lossy",
     "headroom",
     "switchless",

@@ -23,7 +23,23 @@ const TOPOLOGIES: [&str; 8] = [
 ];
 
 /// Each with whether it can lose nothing unless a fault makes it.
-const FABRICS: [(&str, bool); 14] = [
+const FABRICS: &[(&str, bool)] = &[
+    ("congestion_control = 'hpcc'\nload_balancing = 'caver'", true),
+    ("congestion_control = 'timely'\nload_balancing = 'drill'\nqueue_pair.count = 3", true),
+    ("congestion_control = 'dctcp'\nload_balancing = 'spray'\nrecovery = 'selective'", true),
+    (
+        "load_balancing = 'conweave'\nconweave = {reply_margin = 0, reorder_queues = 1}\npfc.alpha = 0.004",
+        false,
+    ),
+    (
+        "load_balancing = 'conga'\nflowlet.gap = '200ns'\ndcqcn.variant = 'published'\nrecovery = 'selective'",
+        false,
+    ),
+    ("load_balancing = 'flowlet'\nrecovery = 'go-back-0'\nqueue_pair.count = 2", true),
+    (
+        "flow_control = 'none'\nrecovery = 'selective'\nbuffer.queue_limit = '40KB'\nqueue_pair.reorder_window = 9",
+        false,
+    ),
     ("", true),
     ("congestion_control = 'none'\npfc.alpha = 0.004", true),
     ("flow_control = 'pause'\npfc.alpha = 0.004\nclasses.strict = [1]", true),
@@ -81,6 +97,8 @@ fn random_scenario(seed: u64) -> (String, bool) {
         );
         let size = pick(random, &["0", "1", "4097", "30KB", "200KB", "200KB"]);
         let (operation, class) = (pick(random, &["write", "read", "send"]), random.below(2));
+        let reads_acks = ["hpcc", "timely", "dctcp"].iter().any(|name| fabric.contains(name));
+        let operation = if reads_acks && operation == "read" { "write" } else { operation };
         let order = if index == 0 {
             "on_received = 'go'"
         } else {

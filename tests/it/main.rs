@@ -7,6 +7,7 @@ mod layers;
 mod link;
 mod report;
 mod run;
+mod schemes;
 mod support;
 mod sweep;
 mod ultra_ethernet;

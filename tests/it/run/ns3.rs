@@ -54,12 +54,32 @@ fn a_header_that_miscounts_is_refused() {
 #[test]
 fn missing_schemes_and_misspelt_keys_are_refused_by_name() {
     for (line, name) in [
-        ("CC_MODE 3", "HPCC"),
-        ("LB_MODE 20", "CAVER"),
-        ("ENABLE_IRN 1", "IRN"),
+        ("CC_MODE 10", "HPCC-PINT"),
+        ("LB_MODE 12", "HULA"),
+        ("RATE_BOUND 0", "pacing"),
         ("BUFER_SIZE 9", "BUFFER_SIZE"),
     ] {
         import(&CONFIG.replace("CC_MODE 1", line), TOPOLOGY, FLOWS).1.refused(&["config.txt:3:", name]);
+    }
+}
+
+#[test]
+fn every_scheme_that_we_have_is_imported_and_runs() {
+    for (line, key) in [
+        ("CC_MODE 3", "hpcc"),
+        ("CC_MODE 7", "timely"),
+        ("CC_MODE 8", "dctcp"),
+        ("LB_MODE 2", "drill"),
+        ("LB_MODE 3", "conga"),
+        ("LB_MODE 6", "flowlet"),
+        ("LB_MODE 9", "conweave"),
+        ("LB_MODE 20", "caver"),
+        ("ENABLE_IRN 1", "selective"),
+        ("L2_BACK_TO_ZERO 1", "go-back-0"),
+    ] {
+        let (lab, _) = import(&CONFIG.replace("CC_MODE 1", line), TOPOLOGY, FLOWS);
+        assert!(lab.read("s.toml").contains(&format!("= \"{key}\"")), "{line}");
+        assert_eq!(lab.rdmalab(&["run", "s.toml", "--json"]).with_status(0).stderr, "", "{line}");
     }
 }
 
@@ -87,9 +107,11 @@ fn results_agree_with_the_peers() {
     let mut table = csv::Reader::from_path(reference("ns3/reference.csv")).unwrap();
     let rows: Vec<std::collections::HashMap<String, String>> =
         table.deserialize().map(Result::unwrap).collect();
-    for case in ["one_flow_1switch", "one_flow_leafspine", "incast16_1MB_dcqcn", "ls50t1_ecmp"] {
+    // The peer's TIMELY case drops packets under PFC, and then waits for timeouts.
+    let is_comparable = |case: &&String| !case.ends_with("_repeat") && !case.ends_with("_timely");
+    for case in rows.iter().map(|row| &row["case"]).filter(is_comparable) {
         let peer = |column: &str| {
-            rows.iter().find(|row| row["case"] == case).unwrap()[column].parse::<f64>().unwrap()
+            rows.iter().find(|row| &row["case"] == case).unwrap()[column].parse::<f64>().unwrap()
         };
         let (lab, config) = (Lab::new(), reference(&format!("ns3/{case}/config.txt")));
         lab.rdmalab(&["import", "ns3", config.to_str().unwrap(), "-o", "s.toml"]).with_status(0);
@@ -108,8 +130,7 @@ fn results_agree_with_the_peers() {
 #[ignore = "reads the reference folder"]
 fn published_files_with_rows_and_prose_at_their_end_import() {
     let text = |name: &str| std::fs::read_to_string(reference(&format!("ns3/upstream/{name}"))).unwrap();
-    import(&text("hpcc/config.txt"), &text("hpcc/topology.txt"), &text("hpcc/flow.txt")).1.refused(&["HPCC"]);
-    let config = text("hpcc/config.txt").replace("CC_MODE 3", "CC_MODE 1");
+    let config = text("hpcc/config.txt");
     for topology in ["hpcc/topology.txt", "hpcc/fat.txt", "conweave/fat_k8_100G_OS2.txt"] {
         assert!(
             import(&config, &text(topology), &text("hpcc/flow.txt"))
