@@ -3,6 +3,7 @@
 pub(crate) mod capture;
 mod findings;
 mod flows;
+pub(crate) mod jobs;
 mod statistics;
 mod summary;
 mod timelines;
@@ -25,7 +26,7 @@ use crate::units::{Bytes, counted};
 pub(crate) struct Analysis {
     pub plan: Plan,
     pub record: Record,
-    /// By flow.
+    /// By plain flow.
     pub flows: Vec<FlowResult>,
     pub summary: Summary,
     pub timelines: Timelines,
@@ -43,13 +44,18 @@ pub(crate) fn describe(plan: &Plan) -> String {
 
 /// The topology and traffic in one line.
 pub(crate) fn describe_load(plan: &Plan) -> String {
-    let (flows, bytes) = (&plan.workload.flows, plan.workload.flows.iter().map(|flow| flow.bytes).sum());
-    format!(
-        "{}; {} with {} in all",
-        describe_topology(&plan.topology),
-        counted(flows.len(), "flow"),
-        Bytes(bytes)
-    )
+    let bytes = plan.workload.flows.iter().map(|flow| flow.bytes).sum();
+    format!("{}; {} with {} in all", describe_topology(&plan.topology), describe_traffic(plan), Bytes(bytes))
+}
+
+/// `2 jobs and 100 flows`
+pub(crate) fn describe_traffic(plan: &Plan) -> String {
+    count_traffic(plan.workload.jobs.len(), plan.workload.plain_flows().len())
+}
+
+fn count_traffic(jobs: usize, flows: usize) -> String {
+    let kinds = [(jobs, "job"), (flows, "flow")].into_iter().filter(|(count, _)| *count > 0);
+    kinds.map(|(count, noun)| counted(count, noun)).collect::<Vec<_>>().join(" and ")
 }
 
 fn describe_topology(topology: &Topology) -> String {
@@ -83,7 +89,8 @@ pub(crate) fn mechanisms(fabric: &Fabric) -> String {
 
 impl Analysis {
     pub fn new(plan: Plan, record: Record) -> Self {
-        let flows: Vec<_> = record.flows.iter().map(|tally| FlowResult::new(&plan, &record, tally)).collect();
+        let plain = &record.flows[..plan.workload.plain_flows().len()];
+        let flows: Vec<_> = plain.iter().map(|tally| FlowResult::new(&plan, &record, tally)).collect();
         let summary = Summary::new(&plan, &record, &flows);
         let mut analysis = Self { plan, record, flows, summary, timelines: Timelines::default() };
         analysis.summary.findings = findings::find(&analysis);

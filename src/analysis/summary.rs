@@ -4,6 +4,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 use xxhash_rust::xxh3::Xxh3;
 
+use super::jobs::{self, CollectiveResult, JobResult};
 use super::{Breakdown, Fate, Finding, FlowResult, Spread};
 use crate::scenario::Plan;
 use crate::scenario::fabric::Kind;
@@ -21,13 +22,13 @@ const MAX_LISTED: usize = 100;
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Outcome {
-    /// Every flow finished.
+    /// Every flow and job finished.
     Completed,
     /// Queues wait for each other, and only discarding packets could free them.
     Deadlock,
     /// A transport gave a flow up, or an unreliable one lost part of it.
     Failed,
-    /// Flows are unfinished, and nothing is left to happen.
+    /// Flows or jobs are unfinished, and nothing is left to happen.
     Stalled,
     /// The scenario's time limit came first.
     TimeLimit,
@@ -58,7 +59,8 @@ pub(crate) struct Summary {
     pub unfinished: Vec<Unfinished>,
     pub deadlock: Option<Vec<String>>,
     pub reroutes: Vec<Value>,
-    pub collectives: Vec<Value>,
+    pub jobs: Vec<JobResult>,
+    pub collectives: Vec<CollectiveResult>,
     /// The capture files beside the summary.
     pub captures: Vec<String>,
     pub findings: Vec<Finding>,
@@ -104,12 +106,13 @@ impl Summary {
     /// The outcome in one sentence.
     pub fn headline(&self) -> String {
         let (FlowCounts { total, finished, .. }, end) = (self.flows, self.end);
+        let traffic = super::count_traffic(self.jobs.len(), total);
         let opening = match self.outcome {
             Outcome::Completed => {
+                let inside = self.jobs.iter().map(|job| job.scale_up_bytes).fold(0, u64::saturating_add);
                 return format!(
-                    "Completed: {} moved {} in {end}.",
-                    counted(total, "flow"),
-                    Bytes(self.bytes_delivered)
+                    "Completed: {traffic} moved {} in {end}.",
+                    Bytes(self.bytes_delivered.saturating_add(inside))
                 );
             }
             Outcome::Deadlock => format!("Deadlock at {end}"),
@@ -118,12 +121,13 @@ impl Summary {
             Outcome::TimeLimit => format!("Time limit of {end} reached"),
             Outcome::Interrupted => format!("Interrupted at {end}"),
         };
-        format!(
-            "{opening}: {} of {} finished, {} delivered.",
-            grouped(finished),
-            counted(total, "flow"),
-            Bytes(self.bytes_delivered)
-        )
+        let jobs_finished = self.jobs.iter().filter(|job| job.time_us.is_some()).count();
+        let kinds = [(jobs_finished, self.jobs.len(), "job"), (finished, total, "flow")]
+            .into_iter()
+            .filter(|kind| kind.1 > 0);
+        let shares: Vec<_> =
+            kinds.map(|(done, all, noun)| format!("{} of {}", grouped(done), counted(all, noun))).collect();
+        format!("{opening}: {} finished, {} delivered.", shares.join(" and "), Bytes(self.bytes_delivered))
     }
 
     /// What the statistics leave out, if anything.
@@ -170,7 +174,7 @@ impl Summary {
             end_us: end.as_micros(),
             end,
             flows: counts,
-            bytes_delivered: over_flows(|tally| tally.placed),
+            bytes_delivered: record.flows.iter().filter(|tally| !plan.flow(tally.flow).carries_grants()).map(|tally| tally.placed).sum(),
             fct_us: Spread::of(measured().filter_map(|flow| Some(flow.fct?.as_micros())).collect()),
             slowdown: Spread::of(measured().filter_map(FlowResult::slowdown).collect()),
             time_us: Breakdown::NAMES
@@ -205,10 +209,11 @@ impl Summary {
             reroutes: (plan.reroutes.iter().filter(|reroute| reroute.cause <= end))
                 .map(|reroute| json!({ "cause_us": reroute.cause.as_micros(), "done_us": reroute.done.as_micros(), "smps": reroute.smps }))
                 .collect(),
-            collectives: Vec::new(),
+            jobs: jobs::with_ranks(plan, record).map(|job| JobResult::new(plan, record, job, end)).collect(),
+            collectives: jobs::with_ranks(plan, record).flat_map(|(job, ranks)| jobs::collectives(job, ranks)).collect(),
             captures: plan.captures.iter().map(|capture| capture.file.clone()).collect(),
             findings: Vec::new(),
-            digest: digest(&record.flows),
+            digest: digest(record),
         }
     }
 }
@@ -216,28 +221,34 @@ impl Summary {
 /// A run that stops of itself ends at its last progress, whatever timers ran on after that.
 fn outcome(record: &Record, flows: &[FlowResult]) -> (Outcome, Time) {
     let has_failed = |flow: &FlowResult| (Fate::RetriesExceeded..=Fate::Lost).contains(&flow.fate);
+    let (connections, jobs_finished) =
+        (&record.flows[flows.len()..], record.ranks.iter().all(|rank| rank.finished.is_some()));
     match record.stop {
         Stop::Interrupted(time) => (Outcome::Interrupted, time),
         _ if record.deadlock.is_some() => (Outcome::Deadlock, record.last_progress),
         Stop::TimeLimit(time) => (Outcome::TimeLimit, time),
-        Stop::Quiet if flows.iter().any(has_failed) => {
+        Stop::Quiet
+            if flows.iter().any(has_failed)
+                || (!jobs_finished && connections.iter().any(|tally| tally.failed.is_some())) =>
+        {
             let failures = record.flows.iter().filter_map(|tally| Some(tally.failed?.0));
             (Outcome::Failed, failures.fold(record.last_progress, Time::max))
         }
-        Stop::Quiet if flows.iter().all(|flow| flow.fate == Fate::Finished) => {
+        Stop::Quiet if jobs_finished && flows.iter().all(|flow| flow.fate == Fate::Finished) => {
             (Outcome::Completed, record.last_progress)
         }
         Stop::Quiet => (Outcome::Stalled, record.last_progress),
     }
 }
 
-fn digest(flows: &[Tally]) -> String {
+fn digest(record: &Record) -> String {
     let mut hasher = Xxh3::new();
-    for tally in flows {
+    for tally in &record.flows {
         let times = [tally.started, tally.finished, tally.failed.map(|(time, _)| time)];
         for word in times.map(|time| time.unwrap_or(Time::NEVER).0).into_iter().chain([tally.placed]) {
             hasher.update(&word.to_le_bytes());
         }
     }
+    record.ranks.iter().for_each(|rank| hasher.update(&rank.last_progress.0.to_le_bytes()));
     format!("{:016x}", hasher.digest())
 }

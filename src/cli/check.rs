@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::run::Input;
 use super::{Status, print, print_json, warn};
-use crate::analysis::describe;
+use crate::analysis::{describe, describe_traffic};
 use crate::error::{Result, printable};
 use crate::experiment::Estimate;
 use crate::units::{Bytes, Span, counted, grouped};
@@ -29,26 +29,33 @@ pub(super) fn execute(arguments: &Arguments) -> Result<Status> {
         ));
     }
     warnings.iter().for_each(|warning| warn(warning));
-    let (estimate, topology, flows) = (Estimate::new(&plan), &plan.topology, plan.workload.flows.len());
+    let (estimate, topology, flows) =
+        (Estimate::new(&plan), &plan.topology, plan.workload.plain_flows().len());
     if arguments.json {
         print_json(&json!({
             "hosts": topology.hosts().count(),
             "switches": topology.switches().count(),
             "links": topology.links.len(),
             "flows": flows,
+            "jobs": plan.workload.jobs.len(),
             "estimate": estimate,
             "warnings": warnings,
         }))?;
     } else {
         let time = match estimate.cpu_seconds {
             seconds if seconds < 100.0 => Span::millis((seconds * 1e3).ceil() as u64).to_string(),
-            seconds => counted((seconds / 60.0).round(), "minute"),
+            seconds if seconds < 10_000.0 => counted((seconds / 60.0).round(), "minute"),
+            seconds => counted((seconds / 3600.0).round(), "hour"),
+        };
+        let inside = match estimate.scale_up_bytes {
+            0 => String::new(),
+            bytes => format!(", and {} inside servers", Bytes(bytes)),
         };
         print(&format!(
-            "{} is valid: {}\n{}, {} in {}\nExpect about {} packet-hops, {time} of CPU time and {} of memory; loss adds to that.\n",
+            "{} is valid: {}\n{}, {} in {}{inside}\nExpect about {} packet-hops, {time} of CPU time and {} of memory; loss adds to that.\n",
             printable(&plan.name),
             describe(&plan),
-            counted(flows, "flow"),
+            describe_traffic(&plan),
             Bytes(estimate.bytes),
             counted(estimate.data_packets, "data packet"),
             grouped(estimate.packet_hops),

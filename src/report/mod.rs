@@ -5,6 +5,7 @@ pub(crate) mod capture;
 pub(crate) mod comparison;
 mod folder;
 pub(crate) mod html;
+mod jobs;
 #[cfg(feature = "cli")]
 pub(crate) mod link;
 mod stale;

@@ -89,6 +89,7 @@ fn show(figure: Interval, unit: Unit) -> String {
     let text = |value: f64| match unit {
         Unit::Micros => micros(value),
         Unit::Ratio => format!("{value:.2}"),
+        Unit::GigabytesPerSecond => format!("{value:.2} GB/s"),
         Unit::Count => grouped(value.round()),
         Unit::Bytes => Bytes(value as u64).to_string(),
     };

@@ -3,14 +3,19 @@
 use comfy_table::{CellAlignment, Table, presets};
 
 use super::comparison::{self, micros};
+use super::jobs;
+use crate::analysis::jobs::JobResult;
 use crate::analysis::{self, Analysis, Finding, Spread, Summary};
 use crate::error::printable;
 use crate::experiment::sweep::Sweep;
 use crate::units::{Bytes, counted, grouped};
+use crate::workload::Job;
+use crate::workload::program::Activity;
 
 const WIDTH: usize = 100;
 /// The rest are in the summary and the report.
 const MAX_FINDINGS: usize = 6;
+const MAX_JOBS: usize = 8;
 
 pub(crate) fn run(run: &Analysis) -> String {
     let summary = &run.summary;
@@ -21,13 +26,21 @@ pub(crate) fn run(run: &Analysis) -> String {
         summary.headline()
     );
     text.extend(summary.warm_up_note().map(|note| note + "\n"));
+    for (job, result) in run.plan.workload.jobs.iter().zip(&summary.jobs).take(MAX_JOBS) {
+        text += &self::job(summary, job, result);
+    }
+    if summary.jobs.len() > MAX_JOBS {
+        text += &format!("\nThe summary has {}.\n", counted(summary.jobs.len() - MAX_JOBS, "more job"));
+    }
     if summary.flows.measured > 0 {
         let row = |title: &str, spread: &Spread, show: fn(f64) -> String| {
             let figures = [spread.min, spread.mean, spread.p50, spread.p99, spread.max]
                 .map(|value| value.map(show).unwrap_or_default());
             [vec![title.to_owned()], figures.to_vec()].concat()
         };
-        let header = ["", "min", "mean", "p50", "p99", "max"].map(String::from).to_vec();
+        let header = [if summary.jobs.is_empty() { "" } else { "Flows" }, "min", "mean", "p50", "p99", "max"]
+            .map(String::from)
+            .to_vec();
         let rows = [
             header,
             row("Completion time", &summary.fct_us, micros),
@@ -52,6 +65,31 @@ pub(crate) fn run(run: &Analysis) -> String {
         }
     }
     text
+}
+
+fn job(summary: &Summary, job: &Job, result: &JobResult) -> String {
+    let mut text = format!("\n{}\n", jobs::title(summary, job, result));
+    if !job.is_benchmark {
+        let total = result.parts.iter().map(|part| part.1).sum::<f64>();
+        let parts = result.parts.iter().filter(|part| part.1 > 1e-6).map(|&(part, time)| {
+            let exposed = if matches!(part, Activity::Compute | Activity::Idle) { "" } else { ", exposed" };
+            vec![
+                format!("  {}{exposed}", jobs::part_name(part)),
+                micros(time),
+                format!("{:.1}%", 100.0 * time / total),
+            ]
+        });
+        text += &format!("{}\n", table(parts));
+    }
+    let rows = jobs::table(summary, job);
+    if !rows.is_empty() {
+        // A column of sizes reads better against the right.
+        let rows = rows
+            .into_iter()
+            .map(|row| if job.is_benchmark { [vec![String::new()], row].concat() } else { row });
+        text += &format!("{}{}\n", if job.is_benchmark { "" } else { "\n" }, table(rows));
+    }
+    text + &format!("It sent {}.\n", jobs::volume(result))
 }
 
 /// One column for each run, then what was most notable about each.

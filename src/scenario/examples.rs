@@ -32,6 +32,11 @@ pub(crate) const EXAMPLES: &[(&str, &str)] = examples![
     "uet-trimming",
     "uet-link-retry",
     "uet-mismatch",
+    "all-reduce",
+    "all-reduce-1024",
+    "gather",
+    "training",
+    "two-jobs",
 ];
 
 pub(crate) fn find(name: &str) -> Result<&'static str> {

@@ -10,6 +10,7 @@ mod fault_entry;
 mod faults;
 mod flow_list;
 pub(crate) mod import;
+mod jobs;
 mod lanes;
 mod plan;
 mod plugins;

@@ -15,18 +15,18 @@ use super::presets::{Layers, Setting};
 use super::routes::{self, Reroute, Routes};
 use super::traffic::Traffic;
 use super::uet::Endpoints;
-use super::{rules, topology};
+use super::{jobs, rules, topology};
 use crate::error::{Error, Result};
 use crate::topology::{LinkId, Selector, Topology};
 use crate::transport::ib::Service;
 use crate::units::{Span, Time};
-use crate::workload::{Flow, FlowId, Operation, Workload};
+use crate::workload::{Flow, FlowId, Gpu, Operation, Workload};
 
 /// The version of the scenario format.
 pub(super) const FORMAT: i64 = 1;
 /// The first line of a resolved scenario.
 pub(crate) const RESOLVED_BANNER: &str = "# The scenario as rdmalab ran it, with every default filled in.";
-const KEYS: [&str; 10] = [
+const KEYS: [&str; 11] = [
     "format",
     "seed",
     "time_limit",
@@ -34,6 +34,7 @@ const KEYS: [&str; 10] = [
     "trigger_delay",
     "topology",
     "fabric",
+    "gpu",
     "traffic",
     "fault",
     "capture",
@@ -53,6 +54,9 @@ pub(crate) struct Plan {
     pub least_duration: Span,
     /// How long a trigger's signal takes to reach another host.
     pub trigger_delay: Span,
+    /// The least time in which a message of a job can reach another host.
+    pub notice_delay: Span,
+    pub gpu: Gpu,
     pub topology: Topology,
     pub has_equal_cables: bool,
     pub fabric: Fabric,
@@ -98,7 +102,15 @@ impl Plan {
         let selector = Selector::new(&topology);
         let layers = Layers::new(document, kind)?;
         let (traffic, workload) = Traffic::read(document, &topology, &selector, layers.kind, seed)?;
-        if !workload.flows.iter().any(|flow| flow.is_triggered || flow.start >= Time::ZERO + warm_up) {
+        warnings.extend_from_slice(&traffic.warnings);
+        let (gpu, gpu_table) = jobs::read_gpu(document)?;
+        if workload.jobs.is_empty() && document.table.contains_key("gpu") {
+            warnings.push(
+                "[gpu] has no effect: the traffic has no collective, training step or trace".to_owned(),
+            );
+        }
+        let is_measured = |flow: &Flow| flow.is_triggered || flow.start >= Time::ZERO + warm_up;
+        if warm_up > Span::ZERO && !workload.plain_flows().iter().any(is_measured) {
             warnings.push("every flow starts during warm_up, so no flow is measured".to_owned());
         }
         let (mut faults, fault_tables) = Faults::read(document, &topology, &selector, seed)?;
@@ -155,6 +167,7 @@ impl Plan {
             ("trigger_delay", Some(trigger_delay.exact().into())),
             ("topology", Some(to_table(&topology_section).into())),
             ("fabric", Some(fabric_table.into())),
+            ("gpu", (!workload.jobs.is_empty()).then(|| gpu_table.into())),
             ("traffic", Some(traffic.resolved.into())),
             ("fault", (!fault_tables.is_empty()).then(|| fault_tables.into())),
             ("capture", (!capture_tables.is_empty()).then(|| capture_tables.into())),
@@ -169,6 +182,8 @@ impl Plan {
             time_limit: time_limit.map_or(Time::NEVER, |limit| Time::ZERO + limit),
             warm_up: Time::ZERO + warm_up,
             trigger_delay,
+            notice_delay: notice_delay(&topology, &ports),
+            gpu,
             least_duration: workload.least_duration(&topology).min(time_limit.unwrap_or(Span(u64::MAX))),
             reroutes,
             has_equal_cables: topology.links.windows(2).all(|pair| pair[0].cable == pair[1].cable),
@@ -210,6 +225,11 @@ impl Plan {
     }
 }
 
+fn notice_delay(topology: &Topology, ports: &Ports) -> Span {
+    let delays = topology.links.iter().flat_map(|link| link.ends).map(|end| ports[end].delay);
+    delays.min().unwrap_or_default().max(Span::nanos(1))
+}
+
 pub(super) fn seed(document: &Document) -> Result<u64> {
     Ok(top_level(document, "seed")?.unwrap_or(1))
 }
@@ -239,6 +259,17 @@ fn check_flow(
             "size",
             "the traffic is beyond the limit of 2^40 packets",
             "check the size and its unit",
+        );
+    }
+    let is_exactly_once = match fabric.kind {
+        Kind::UltraEthernet => fabric.uet.delivery.has_context(),
+        _ => fabric.is_reliable(),
+    };
+    if flow.is_connection() && !is_exactly_once {
+        return refuse(
+            "pattern",
+            "a job must learn of each message's arrival, exactly once",
+            "use the service `rc`, or the delivery `rud` or `rod`",
         );
     }
     if usize::from(flow.class) >= fabric.classes.lanes.len() {

@@ -10,16 +10,22 @@ use super::document::Document;
 use super::fabric::choices;
 use crate::error::{Error, Result, shortened};
 use crate::formats::infiniband::{AggregationNodes, read_dump, read_tables};
+use crate::formats::simai;
 use crate::routing::tables::Tables;
 use crate::topology::generate::{self, Cables};
-use crate::topology::{Cable, NodeId, NodeKind, Topology};
+use crate::topology::{Cable, NodeId, NodeKind, Rails, Topology};
 use crate::units::{Length, Rate, Span};
 
 const DEFAULT_RATE: Rate = Rate::gbps(400);
 const DEFAULT_DELAY: Span = Span::micros(1);
 const MAX_NAME_BYTES: usize = 200;
+/// Half of a 64-port switch.
+const RAIL_HOSTS_PER_LEAF: u64 = 32;
+const MAX_PLANES: u64 = 16;
+/// An H100's NVLink.
+const SCALE_UP: Cable = Cable { rate: Rate::gbps(3600), delay: Span::nanos(500) };
 
-choices!(Shape { Star, LeafSpine, FatTree, Ring, Torus, Dragonfly, Custom });
+choices!(Shape { Star, LeafSpine, FatTree, Ring, Torus, Dragonfly, Rail, Custom });
 
 /// A number of switches, or for a custom graph their names.
 #[derive(Clone, Serialize, Deserialize)]
@@ -49,6 +55,13 @@ pub(super) struct Section {
     switches_per_group: Option<u32>,
     global_links: Option<u32>,
     hosts_per_switch: Option<u32>,
+    servers: Option<u32>,
+    gpus_per_server: Option<u32>,
+    #[serde(alias = "rail_optimized")]
+    rail_optimised: Option<bool>,
+    planes: Option<u32>,
+    scale_up_rate: Option<Rate>,
+    scale_up_delay: Option<Span>,
     rate: Option<Rate>,
     uplink_rate: Option<Rate>,
     delay: Option<Span>,
@@ -122,7 +135,7 @@ impl Section {
                 &["file", "routes", "delay", "length"],
                 "a topology from a file",
             )?;
-            return Ok((section.site(document, delay)?, section));
+            return Ok((section.site(document, &table, delay)?, section));
         }
         let shape = document.required(&key("kind"), section.kind, "kind = \"fat-tree\"")?;
         let own: &[&str] = match shape {
@@ -134,6 +147,18 @@ impl Section {
             Shape::Dragonfly => {
                 &["groups", "switches_per_group", "global_links", "hosts_per_switch", "uplink_rate"]
             }
+            Shape::Rail => &[
+                "servers",
+                "gpus_per_server",
+                "rail_optimised",
+                "rail_optimized",
+                "planes",
+                "scale_up_rate",
+                "scale_up_delay",
+                "hosts_per_leaf",
+                "spines",
+                "uplink_rate",
+            ],
             Shape::Custom => &["switches", "links"],
         };
         let allowed = [own, &["kind", "rate", "delay", "length"]].concat();
@@ -146,11 +171,23 @@ impl Section {
         Ok((Site { topology, ..Site::default() }, section))
     }
 
-    fn site(&mut self, document: &Document, delay: Span) -> Result<Site> {
+    fn site(&mut self, document: &Document, table: &Table, delay: Span) -> Result<Site> {
         let mut inputs = Vec::new();
         let [dump, routes] = [&mut self.file, &mut self.routes]
             .map(|name| name.as_mut().map(|name| document.input(name, &mut inputs)));
-        let mut dump = read_dump(&dump.expect("called only with a file")?, AggregationNodes::LeaveOut)?;
+        let dump = dump.expect("called only with a file")?;
+        if simai::is_topology(&dump) {
+            document.check_keys(
+                "topology",
+                table,
+                &["file"],
+                "a SimAI topology, which gives its own delays,",
+            )?;
+            self.delay = None;
+            let (topology, warnings) = simai::read_topology(&dump)?;
+            return Ok(Site { topology, tables: None, warnings, inputs });
+        }
+        let mut dump = read_dump(&dump, AggregationNodes::LeaveOut)?;
         let (tables, warnings) = routes.map(|text| read_tables(&text?, &dump)).transpose()?.unzip();
         dump.topology.links.iter_mut().for_each(|link| link.cable.delay = delay);
         let warnings = [dump.warnings, warnings.unwrap_or_default()].concat();
@@ -158,7 +195,7 @@ impl Section {
     }
 
     pub fn is_tree(&self) -> bool {
-        matches!(self.kind, Some(Shape::LeafSpine | Shape::FatTree))
+        matches!(self.kind, Some(Shape::LeafSpine | Shape::FatTree | Shape::Rail))
     }
 
     fn build(&mut self, document: &Document, shape: Shape, cables: Cables) -> Result<Topology> {
@@ -192,8 +229,45 @@ impl Section {
                 let global_links = count("global_links", Some(*self.global_links.get_or_insert(1)), 1)?;
                 generate::dragonfly(groups, size, per_switch, global_links, cables)
             }
+            Shape::Rail => self.rails(document, cables),
             Shape::Custom => self.custom(document, cables.host),
         }
+    }
+
+    fn rails(&mut self, document: &Document, cables: Cables) -> Result<Topology> {
+        let or = |name, value: &mut Option<u32>, default: u64| {
+            count(document, name, Some(*value.get_or_insert(default.min(u32::MAX.into()) as u32)), 1)
+        };
+        let servers = count(document, "servers", self.servers, 1)?;
+        let (gpus_per_server, planes) =
+            (or("gpus_per_server", &mut self.gpus_per_server, 8)?, or("planes", &mut self.planes, 1)?);
+        if planes > MAX_PLANES {
+            return Err(document.error(
+                &key("planes"),
+                format!("{planes} are too many"),
+                format!("give up to {MAX_PLANES}"),
+            ));
+        }
+        let is_optimised = *self.rail_optimised.get_or_insert(true);
+        let usual = if is_optimised { servers } else { servers * gpus_per_server }.min(RAIL_HOSTS_PER_LEAF);
+        let hosts_per_leaf = or("hosts_per_leaf", &mut self.hosts_per_leaf, usual)?;
+        let port = Rate(cables.host.rate.0 / planes);
+        let uplink = Cable { rate: self.uplink_rate.unwrap_or(port), ..cables.uplink };
+        let spines =
+            or("spines", &mut self.spines, hosts_per_leaf.saturating_mul(port.0).div_ceil(uplink.rate.0))?;
+        let scale_up = Cable {
+            rate: *self.scale_up_rate.get_or_insert(SCALE_UP.rate),
+            delay: *self.scale_up_delay.get_or_insert(SCALE_UP.delay),
+        };
+        if scale_up.delay < Span::nanos(1) {
+            return Err(document.error(
+                &key("scale_up_delay"),
+                "nothing reaches another GPU at once",
+                "give at least 1ns",
+            ));
+        }
+        Rails { servers, gpus_per_server, is_optimised, planes, hosts_per_leaf, spines, scale_up }
+            .build(Cables { uplink, ..cables })
     }
 
     fn ring_size(&self, document: &Document, per_switch: u64) -> Result<u64> {

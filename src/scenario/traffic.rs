@@ -9,6 +9,7 @@ use toml::Table;
 use super::document::{Document, join, to_table};
 use super::fabric::{Kind, choices};
 use super::flow_list;
+use super::jobs::Jobs;
 use super::values::Names;
 use crate::error::{Error, Result, nearest, shortened, suggestion};
 use crate::files::Text;
@@ -20,7 +21,26 @@ use crate::workload::{
     Flow, FlowId, MAX_FLOWS, Operation, SizeDistribution, Trigger, TriggerId, Workload, patterns,
 };
 
-choices!(Pattern { Flow, Permutation, Incast, AllToAll, Poisson, List });
+choices!(Pattern {
+    Flow,
+    Permutation,
+    Incast,
+    AllToAll,
+    Poisson,
+    List,
+    AllReduce,
+    ReduceScatter,
+    AllGather,
+    Broadcast,
+    Reduce,
+    Gather,
+    Scatter,
+    Barrier,
+    Training,
+    Chakra,
+    Goal,
+    Simai
+});
 
 /// The keys that every pattern takes.
 const COMMON: [&str; 9] = [
@@ -41,7 +61,7 @@ const COMMON: [&str; 9] = [
     untagged,
     expecting = "these are not hosts, expected a number of hosts, a name such as \"h1*\", or a list of names"
 )]
-enum Hosts {
+pub(super) enum Hosts {
     First(u32),
     Named(Names),
 }
@@ -101,6 +121,7 @@ pub(super) struct Traffic<'a> {
     pub entries: Vec<(String, usize)>,
     pub resolved: Vec<Table>,
     pub inputs: Vec<PathBuf>,
+    pub warnings: Vec<String>,
 }
 
 impl<'a> Traffic<'a> {
@@ -121,17 +142,35 @@ impl<'a> Traffic<'a> {
             entries: Vec::new(),
             resolved: Vec::new(),
             inputs: Vec::new(),
+            warnings: Vec::new(),
         };
+        let mut jobs = Jobs::new(document, topology, selector);
         for (index, (key, table)) in document.tables("traffic")?.into_iter().enumerate() {
+            let pattern = table
+                .get("pattern")
+                .map(|name| document.read::<Pattern>(&join(&key, "pattern"), name.clone()))
+                .transpose()?;
+            if let Some(pattern) = pattern.filter(|pattern| pattern.is_job(&table)) {
+                traffic.resolved.push(jobs.add(&key, pattern, &table, kind.default_class())?);
+                continue;
+            }
+            if pattern == Some(Pattern::AllToAll)
+                && table.keys().any(|name| ["ranks", "up_to", "channels", "name"].contains(&name.as_str()))
+            {
+                return Err(document.error(
+                    &key,
+                    "without an algorithm, an all-to-all is plain flows",
+                    "add algorithm = \"direct\" to make it a collective",
+                ));
+            }
             let mut section: Section = document.read(&key, table.clone().into())?;
-            let pattern =
-                document.required(&join(&key, "pattern"), section.pattern, "pattern = \"permutation\"")?;
+            let pattern = document.required(&join(&key, "pattern"), pattern, "pattern = \"permutation\"")?;
             let own: &[&str] = match pattern {
                 Pattern::Flow => &["from", "to", "size"],
                 Pattern::Permutation | Pattern::AllToAll => &["hosts", "size"],
                 Pattern::Incast => &["senders", "to", "size"],
                 Pattern::Poisson => &["hosts", "size", "cdf", "load", "duration"],
-                Pattern::List => &["flows", "file", "size"],
+                _ => &["flows", "file", "size"],
             };
             document.check_keys(
                 &key,
@@ -148,12 +187,23 @@ impl<'a> Traffic<'a> {
             traffic.entries.push((key, traffic.flows.len()));
             traffic.resolved.push(to_table(&section));
         }
-        if traffic.flows.is_empty() {
+        if traffic.flows.is_empty() && jobs.jobs.is_empty() {
             let remedy = "add [[traffic]] with pattern = \"permutation\" and size = \"1MB\", or let arrivals run for longer";
             return Err(document.error("traffic", "the scenario has no flows", remedy));
         }
-        let workload =
-            Workload { triggers: traffic.close_triggers()?, flows: std::mem::take(&mut traffic.flows) };
+        let mut workload = Workload {
+            triggers: traffic.close_triggers()?,
+            flows: std::mem::take(&mut traffic.flows),
+            jobs: Vec::new(),
+        };
+        for (key, class, mut job) in jobs.jobs {
+            let template = Flow { class, start: job.start, ..Section::default().template() };
+            job.connect(template, &mut workload.flows).map_err(|error| document.locate(&key, error))?;
+            traffic.entries.push((key, workload.flows.len()));
+            workload.jobs.push(job);
+        }
+        traffic.inputs.extend(jobs.inputs);
+        traffic.warnings = jobs.warnings;
         Ok((traffic, workload))
     }
 
@@ -199,7 +249,7 @@ impl<'a> Traffic<'a> {
                 )
             }
             Pattern::Poisson => self.poisson(key, section, random)?,
-            Pattern::List => return self.list(key, section),
+            _ => return self.list(key, section),
         };
         self.push(key, section, flows)
     }
@@ -278,37 +328,8 @@ impl<'a> Traffic<'a> {
         cdf::read(&self.document.input(name, &mut self.inputs)?)
     }
 
-    /// At least two hosts, or with `receiver` left out at least one.
     fn hosts(&self, key: &str, hosts: &Option<Hosts>, receiver: Option<NodeId>) -> Result<Vec<NodeId>> {
-        let mut found = Vec::new();
-        match hosts {
-            Some(Hosts::Named(names)) => {
-                for name in &names.0 {
-                    found
-                        .extend(self.selector.nodes(name).map_err(|error| self.document.locate(key, error))?);
-                }
-            }
-            _ => found.extend(self.topology.hosts()),
-        }
-        let mut seen = rustc_hash::FxHashSet::default();
-        found.retain(|&node| {
-            self.topology.node(node).is_host() && Some(node) != receiver && seen.insert(node)
-        });
-        if let Some(Hosts::First(count)) = *hosts {
-            if count as usize > found.len() {
-                let cause = format!("the topology has only {} hosts for this", found.len());
-                return Err(self.document.error(key, cause, "lower the number, or enlarge the topology"));
-            }
-            found.truncate(count as usize);
-        }
-        if found.len() + usize::from(receiver.is_some()) < 2 {
-            return Err(self.document.error(
-                key,
-                "the pattern has too few hosts",
-                "traffic needs at least two",
-            ));
-        }
-        Ok(found)
+        self::hosts(self.document, self.topology, self.selector, key, hosts, receiver)
     }
 
     fn check_room(&self, count: f64) -> Result<()> {
@@ -389,6 +410,39 @@ impl<'a> Traffic<'a> {
     }
 }
 
+/// At least two hosts, or with `receiver` left out at least one.
+pub(super) fn hosts(
+    document: &Document,
+    topology: &Topology,
+    selector: &Selector<'_>,
+    key: &str,
+    hosts: &Option<Hosts>,
+    receiver: Option<NodeId>,
+) -> Result<Vec<NodeId>> {
+    let mut found = Vec::new();
+    match hosts {
+        Some(Hosts::Named(names)) => {
+            for name in &names.0 {
+                found.extend(selector.nodes(name).map_err(|error| document.locate(key, error))?);
+            }
+        }
+        _ => found.extend(topology.hosts()),
+    }
+    let mut seen = rustc_hash::FxHashSet::default();
+    found.retain(|&node| topology.node(node).is_host() && Some(node) != receiver && seen.insert(node));
+    if let Some(Hosts::First(count)) = *hosts {
+        if count as usize > found.len() {
+            let cause = format!("the topology has only {} hosts for this", found.len());
+            return Err(document.error(key, cause, "lower the number, or enlarge the topology"));
+        }
+        found.truncate(count as usize);
+    }
+    if found.len() + usize::from(receiver.is_some()) < 2 {
+        return Err(document.error(key, "the pattern has too few hosts", "traffic needs at least two"));
+    }
+    Ok(found)
+}
+
 impl Section {
     /// A flow that lacks only its hosts and triggers.
     fn template(&self) -> Flow {
@@ -403,6 +457,7 @@ impl Section {
             on_finished: None,
             on_received: None,
             is_triggered: false,
+            channel: None,
         }
     }
 

@@ -20,7 +20,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 pub(crate) use link::{DropCause, PortCounters, Sample};
 pub(crate) use mirror::Mirror;
-pub(crate) use nic::{Setback, Tally};
+pub(crate) use nic::{Need, RankRecord, Setback, Tally, Wait};
 pub(crate) use path::{Ideal, data_path, ideal};
 pub(crate) use record::{Record, Stop};
 

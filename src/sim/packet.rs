@@ -1,6 +1,6 @@
 //! A simulated packet: a small value with no payload.
 
-use super::nic::{IbHeader, UetHeader};
+use super::nic::{IbHeader, Message, UetHeader};
 use super::switch::balance::Notice;
 use crate::topology::{NodeId, PortId};
 use crate::transport::uet;
@@ -23,6 +23,8 @@ pub(crate) enum Body {
     },
     /// Not a packet on any wire: a trigger's notice from host to host.
     Signal(TriggerId),
+    /// Nor is this: it tells a GPU of a message.
+    Gpu(Message),
 }
 
 #[derive(Clone, Copy, Debug)]

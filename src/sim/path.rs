@@ -7,7 +7,7 @@ use super::nic;
 use crate::scenario::{Plan, hash_salt, path_hash};
 use crate::topology::{End, NodeId, PortId};
 use crate::units::{ByteTime, Rate, Span};
-use crate::workload::FlowId;
+use crate::workload::{FlowId, GRANTS};
 
 /// Sizes on the wire.
 #[derive(Clone, Copy, Debug)]
@@ -37,7 +37,15 @@ struct Hop {
 }
 
 fn hash_at(plan: &Plan, flow: FlowId) -> impl Fn(NodeId) -> u64 {
-    move |node| path_hash(hash_salt(plan.seed, node), flow, 0)
+    let ends = plan.flow(flow);
+    move |node| match ends.channel {
+        // A job's channels take a host's ports in turn, and keep to the same one at both ends.
+        Some(channel) if plan.topology.node(node).is_host() => {
+            let ports = plan.routes[0].choices(node, ends.peer_of(node)).len().max(1) as u64;
+            u64::MAX / ports * (u64::from(channel & !GRANTS) % ports) + u64::MAX / ports / 2
+        }
+        _ => path_hash(hash_salt(plan.seed, node), flow, 0),
+    }
 }
 
 /// The port of `host` that a flow uses.

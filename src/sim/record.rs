@@ -3,7 +3,7 @@
 use super::engine::Ending;
 use super::link::{PortCounters, Sample, Tap, Timeline};
 use super::node::Node;
-use super::{Tally, deadlock};
+use super::{RankRecord, Tally, deadlock};
 use crate::scenario::Plan;
 use crate::topology::End;
 use crate::units::{Span, Time};
@@ -21,6 +21,8 @@ pub(crate) struct Record {
     pub stop: Stop,
     /// By flow.
     pub flows: Vec<Tally>,
+    /// By job, then rank.
+    pub ranks: Vec<RankRecord>,
     /// By node, then port.
     pub ports: Vec<Vec<PortCounters>>,
     /// By node.
@@ -39,7 +41,9 @@ impl Record {
         let mut flows: Vec<_> =
             (0..).take(plan.workload.flows.len()).map(|flow| Tally { flow, ..Tally::default() }).collect();
         let (mut last_progress, mut peak_buffer, mut made, mut accounted) = (Time::ZERO, 0, 0, in_flight);
-        let mut taps = Vec::new();
+        let (mut taps, mut ranks) = (Vec::new(), Vec::new());
+        let stopped_at =
+            if let Stop::TimeLimit(time) | Stop::Interrupted(time) = stop { Some(time) } else { None };
         for node in &mut nodes {
             match node {
                 Node::Switch(switch) => {
@@ -52,17 +56,23 @@ impl Record {
                     let (tallies, progress) = nic.finish();
                     tallies.into_iter().for_each(|tally| flows[tally.flow as usize].absorb(tally));
                     last_progress = last_progress.max(progress);
+                    if let Some((records, lateness)) = nic.gpu.take().map(|gpu| gpu.finish(stopped_at)) {
+                        last_progress =
+                            records.iter().map(|rank| rank.last_progress).fold(last_progress, Time::max);
+                        lateness.into_iter().for_each(|(flow, time)| flows[flow as usize].lateness = time);
+                        ranks.extend(records);
+                    }
                     made += nic.injected;
                     accounted += nic.absorbed + nic.links.packets_held();
                     taps.append(&mut nic.links.taps);
                 }
             }
         }
-        let is_complete = flows.iter().all(|flow| flow.finished.is_some());
-        let cut_off = match stop {
-            Stop::TimeLimit(time) | Stop::Interrupted(time) if !is_complete => Some(time),
-            _ => None,
-        };
+        ranks.sort_by_key(|rank| (rank.job, rank.rank));
+        let plain = &flows[..plan.workload.plain_flows().len()];
+        let is_complete = plain.iter().all(|flow| flow.finished.is_some())
+            && ranks.iter().all(|rank| rank.finished.is_some());
+        let cut_off = stopped_at.filter(|_| !is_complete);
         let deadlock =
             (!is_complete).then(|| deadlock::find(plan, &nodes, cut_off.unwrap_or(Time::NEVER))).flatten();
         let last_activity =
@@ -78,6 +88,7 @@ impl Record {
         Self {
             stop,
             flows,
+            ranks,
             ports,
             timelines,
             taps,

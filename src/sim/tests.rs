@@ -113,21 +113,27 @@ fn random_scenario(seed: u64) -> (String, bool) {
     (text, is_lossless && faults == 0 && limit.is_empty() && !topology.contains("torus"))
 }
 
+fn run_every_way(text: &str) -> (Plan, Record) {
+    let owned = Scenario::from_toml("random", text)
+        .and_then(|scenario| scenario.plan())
+        .unwrap_or_else(|error| panic!("{error}\n{text}"));
+    let plan = &owned;
+    let expected = Record::collect(plan, engine::reference::run(node::build(plan), plan.time_limit));
+    let window = engine::lookahead(plan);
+    for (threads, window) in [(1, window), (1, window / 3), (2, window), (3, window)] {
+        let ending = engine::run(plan, node::build(plan), window, threads, &Control::default()).unwrap();
+        assert!(Record::collect(plan, ending) == expected, "{threads} threads, window {window}:\n{text}");
+    }
+    assert_eq!(expected.unaccounted_packets, 0, "{text}");
+    (owned, expected)
+}
+
 #[test]
 fn random_scenarios_agree_across_engines_and_conserve_packets_and_bytes() {
     let cases = std::env::var("RDMALAB_CASES").map_or(150, |cases| cases.parse().unwrap());
     for seed in 0..cases {
         let (text, is_lossless) = random_scenario(seed);
-        let plan = &Scenario::from_toml("random", &text)
-            .and_then(|scenario| scenario.plan())
-            .unwrap_or_else(|error| panic!("{error}\n{text}"));
-        let expected = Record::collect(plan, engine::reference::run(node::build(plan), plan.time_limit));
-        let window = engine::lookahead(plan);
-        for (threads, window) in [(1, window), (1, window / 3), (2, window), (3, window)] {
-            let ending = engine::run(plan, node::build(plan), window, threads, &Control::default()).unwrap();
-            assert!(Record::collect(plan, ending) == expected, "{threads} threads, window {window}:\n{text}");
-        }
-        assert_eq!(expected.unaccounted_packets, 0, "{text}");
+        let (plan, expected) = &run_every_way(&text);
         for tally in &expected.flows {
             assert_eq!(tally.misplaced, 0, "{text}");
             assert!(
@@ -147,5 +153,54 @@ fn random_scenarios_agree_across_engines_and_conserve_packets_and_bytes() {
             }
         }
         assert!(!is_lossless || expected.ports.iter().flatten().all(|port| port.dropped() == 0), "{text}");
+    }
+}
+
+const RAILS: [&str; 3] = [
+    "kind = 'rail'\nservers = 3\ngpus_per_server = 2",
+    "kind = 'rail'\nservers = 2\ngpus_per_server = 3\nplanes = 2\nscale_up_delay = '20ns'",
+    "kind = 'rail'\nservers = 4\ngpus_per_server = 2\nrail_optimised = false\nhosts_per_leaf = 4\nspines = 1",
+];
+
+const JOBS: [&str; 9] = [
+    "pattern = 'all-reduce'\nsize = '90KB'\nrepeat = 2",
+    "pattern = 'all-reduce'\nalgorithm = 'tree'\nsize = 7\nup_to = '70KB'\nfactor = 100",
+    "pattern = 'all-gather'\nalgorithm = 'halving-doubling'\nsize = '150KB'",
+    "pattern = 'reduce-scatter'\nalgorithm = 'hierarchical'\nsize = '100KB'",
+    "pattern = 'all-to-all'\nalgorithm = 'direct'\nsize = '60KB'\nclass = 1",
+    "pattern = 'broadcast'\nsize = '50KB'\nroot = 2\nclear_to_send = false",
+    "pattern = 'gather'\nsize = '200KB'\nhosts = ['h2', 'h0', 'h1']",
+    "pattern = 'barrier'\nrepeat = 3",
+    "pattern = 'training'\nhosts = '*'\nparameters = 4e4\nlayers = 3\ntokens = 900\npipeline_parallel = 3\nforward_time = '1us'",
+];
+
+#[test]
+fn random_jobs_agree_across_engines_and_finish() {
+    let cases = std::env::var("RDMALAB_CASES").map_or(80, |cases| cases.parse().unwrap());
+    for seed in 0..cases {
+        let random = &mut Random::new(seed, "jobs", 0);
+        let topology = pick(random, &[&RAILS[..], &TOPOLOGIES[..2], &TOPOLOGIES[6..]].concat());
+        let (fabric, is_lossless) = FABRICS[seed as usize % FABRICS.len()];
+        let (step, fault) = (pick(random, &["0", "1us"]), pick(random, &[&FAULTS[..], &[""; 4]].concat()));
+        let mut text =
+            format!("seed = {seed}\ngpu.step_time = '{step}'\n[topology]\n{topology}\n[fabric]\n{fabric}\n");
+        for _ in 0..=random.below(2) {
+            let (slots, chunk) = (1 + random.below(5), pick(random, &["1KB", "5KB", "1MB"]));
+            writeln!(text, "[[traffic]]\n{}\nslots = {slots}\nchunk = '{chunk}'", pick(random, &JOBS))
+                .unwrap();
+        }
+        if !fault.is_empty() {
+            writeln!(text, "[[fault]]\n{fault}").unwrap();
+        }
+        let (plan, record) = run_every_way(&text);
+        let has_failed = record.flows.iter().any(|tally| tally.failed.is_some());
+        assert!(!(has_failed && is_lossless && fault.is_empty()), "{text}");
+        if !has_failed {
+            assert!(record.ranks.iter().all(|rank| rank.finished.is_some()), "{text}");
+            let data = record.flows.iter().filter(|tally| !plan.flow(tally.flow).carries_grants());
+            let sent = record.ranks.iter().map(|rank| rank.sent.network_bytes).sum::<u64>();
+            assert_eq!(data.map(|tally| tally.placed).sum::<u64>(), sent, "{text}");
+        }
+        assert!(record.flows.iter().all(|tally| tally.misplaced == 0), "{text}");
     }
 }

@@ -43,11 +43,11 @@ fn racks(hosts: u64, switches: u64, per_switch: u64, prefix: &str, cable: Cable)
     (topology, switches)
 }
 
-fn add_switches(topology: &mut Topology, prefix: &str, count: u64) -> Vec<NodeId> {
+pub(super) fn add_switches(topology: &mut Topology, prefix: &str, count: u64) -> Vec<NodeId> {
     (0..count).map(|index| topology.add_node(format!("{prefix}{index}"), NodeKind::Switch)).collect()
 }
 
-fn connect_all(topology: &mut Topology, lower: &[NodeId], upper: &[NodeId], cable: Cable) {
+pub(super) fn connect_all(topology: &mut Topology, lower: &[NodeId], upper: &[NodeId], cable: Cable) {
     for &a in lower {
         for &b in upper {
             topology.connect(a, b, cable);

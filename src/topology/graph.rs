@@ -54,10 +54,20 @@ pub(crate) struct Link {
     pub cable: Cable,
 }
 
+/// The network inside each server, which only jobs use.
+#[derive(Clone, Debug)]
+pub(crate) struct ScaleUp {
+    /// By host, the first host of its server.
+    pub server_of: Vec<NodeId>,
+    /// The rate is each GPU's, in each direction; the delay is from GPU to GPU.
+    pub link: Cable,
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Topology {
     pub nodes: Vec<Node>,
     pub links: Vec<Link>,
+    pub scale_up: Option<ScaleUp>,
 }
 
 impl Node {
@@ -105,6 +115,11 @@ impl Topology {
 
     pub fn hosts(&self) -> impl Iterator<Item = NodeId> + '_ {
         (0..self.nodes.len() as NodeId).filter(|&node| self.node(node).is_host())
+    }
+
+    /// The first host of a host's server. Without a scale-up network, each is a server alone.
+    pub fn server_of(&self, host: NodeId) -> NodeId {
+        self.scale_up.as_ref().map_or(host, |scale_up| scale_up.server_of[host as usize])
     }
 
     pub fn switches(&self) -> impl Iterator<Item = NodeId> + '_ {

@@ -2,7 +2,9 @@
 
 pub(crate) mod generate;
 mod graph;
+mod rail;
 mod select;
 
-pub(crate) use graph::{Cable, End, LinkId, NodeId, NodeKind, PortId, Topology};
+pub(crate) use graph::{Cable, End, LinkId, NodeId, NodeKind, PortId, ScaleUp, Topology};
+pub(crate) use rail::Rails;
 pub(crate) use select::Selector;

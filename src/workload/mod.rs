@@ -1,11 +1,16 @@
-//! Flows, the patterns that make them, and the triggers that order them.
+//! Flows, the patterns that make them and the triggers that order them; and jobs, whose messages depend on each other.
 
+pub(crate) mod collective;
+mod job;
 pub(crate) mod patterns;
+pub(crate) mod program;
 mod published;
 mod sizes;
+pub(crate) mod training;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use job::{GRANT_BYTES, GRANTS, Gpu, Job, MAX_CHANNELS, Tuning};
 pub(crate) use sizes::SizeDistribution;
 
 use crate::topology::{NodeId, Topology};
@@ -51,9 +56,21 @@ pub(crate) struct Flow {
     /// Signalled by the destination when it has all the data.
     pub on_received: Option<TriggerId>,
     pub is_triggered: bool,
+    /// Set if it is a job's connection: a run of messages that has no start or end, and about `bytes` in all.
+    pub channel: Option<u16>,
 }
 
 impl Flow {
+    #[inline]
+    pub fn is_connection(&self) -> bool {
+        self.channel.is_some()
+    }
+
+    /// Whether it is a connection for clear-to-send messages.
+    pub fn carries_grants(&self) -> bool {
+        self.channel.is_some_and(|channel| channel & GRANTS != 0)
+    }
+
     /// The host that starts the flow: a read is started by the host that wants the data.
     pub fn initiator(&self) -> NodeId {
         if self.operation == Operation::Read { self.destination } else { self.source }
@@ -75,17 +92,25 @@ pub(crate) struct Trigger {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Workload {
+    /// The plain flows, and then the jobs' connections.
     pub flows: Vec<Flow>,
     pub triggers: Vec<Trigger>,
+    pub jobs: Vec<Job>,
 }
 
 impl Workload {
+    pub fn plain_flows(&self) -> &[Flow] {
+        &self.flows[..self.flows.partition_point(|flow| !flow.is_connection())]
+    }
+
     /// No run is shorter than its last start, or than the time that its busiest host needs to send or receive.
     pub fn least_duration(&self, topology: &Topology) -> Span {
         let mut bytes = vec![[0u64; 2]; topology.nodes.len()];
         for flow in &self.flows {
-            bytes[flow.source as usize][0] += flow.bytes;
-            bytes[flow.destination as usize][1] += flow.bytes;
+            for (host, direction) in [(flow.source, 0), (flow.destination, 1)] {
+                let total = &mut bytes[host as usize][direction];
+                *total = total.saturating_add(flow.bytes);
+            }
         }
         let busy = topology.hosts().map(|host| {
             let rate = Rate(topology.ends(host).map(|end| topology.cable(end).rate.0).sum::<u64>().max(1));

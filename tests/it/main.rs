@@ -12,3 +12,4 @@ mod support;
 mod sweep;
 mod ultra_ethernet;
 mod verbs;
+mod workloads;

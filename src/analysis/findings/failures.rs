@@ -7,6 +7,7 @@ use serde_json::json;
 use super::{Finding, some_of};
 use crate::analysis::{Analysis, Fate};
 use crate::scenario::fabric::{Kind, SwitchChoice};
+use crate::sim::Stop;
 use crate::units::{Bytes, counted};
 
 pub(super) fn find(run: &Analysis) -> Vec<Finding> {
@@ -26,8 +27,17 @@ fn self_check(run: &Analysis) -> Option<Finding> {
         let is_short = result.fct.is_some() && tally.placed != run.plan.flow(tally.flow).bytes;
         tally.misplaced > 0 || is_short || (!is_rerouted && result.fct.is_some_and(|fct| fct < result.ideal))
     });
-    let (flows, packets): (Vec<_>, _) =
-        (wrong.map(|(_, tally)| tally.flow).collect(), run.record.unaccounted_packets);
+    let is_over =
+        run.record.ranks.iter().all(|rank| rank.finished.is_some()) && run.record.stop == Stop::Quiet;
+    let connections = run.record.flows[run.flows.len()..].iter();
+    let strayed = connections.filter(|tally| {
+        tally.misplaced > 0
+            || (is_over && !run.plan.flow(tally.flow).carries_grants() && tally.placed != tally.posted)
+    });
+    let (flows, packets): (Vec<_>, _) = (
+        wrong.map(|(_, tally)| tally).chain(strayed).map(|tally| tally.flow).collect(),
+        run.record.unaccounted_packets,
+    );
     debug_assert!(
         flows.is_empty() && packets == 0,
         "flows {flows:?} break conservation; {packets} packets are unaccounted for"

@@ -4,6 +4,7 @@ mod blame;
 mod congestion;
 mod failures;
 mod fairness;
+mod jobs;
 mod losses;
 mod remedies;
 mod underuse;
@@ -64,7 +65,8 @@ impl Finding {
 }
 
 pub(super) fn find(run: &Analysis) -> Vec<Finding> {
-    let mut findings = [failures::find(run), losses::find(run), congestion::find(run)].concat();
+    let mut findings =
+        [failures::find(run), jobs::find(run), losses::find(run), congestion::find(run)].concat();
     findings.sort_by(|a, b| {
         b.is_urgent.cmp(&a.is_urgent).then(b.cost_us.unwrap_or(0.0).total_cmp(&a.cost_us.unwrap_or(0.0)))
     });

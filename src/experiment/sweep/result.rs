@@ -14,6 +14,7 @@ pub(crate) enum Unit {
     Ratio,
     Count,
     Bytes,
+    GigabytesPerSecond,
 }
 
 /// A figure of the summary that a sweep follows.
@@ -31,6 +32,13 @@ const fn metric(column: &'static str, title: &'static str, unit: Unit, pointer: 
 
 /// Those that say most come first.
 pub(crate) const METRICS: &[Metric] = &[
+    metric("step_us", "First job's step", Unit::Micros, "/jobs/0/step_us"),
+    metric(
+        "bus_gbytes_per_s",
+        "First collective's busbw",
+        Unit::GigabytesPerSecond,
+        "/collectives/0/bus_gbytes_per_s",
+    ),
     metric("slowdown_mean", "Mean slowdown", Unit::Ratio, "/slowdown/mean"),
     metric("slowdown_p99", "p99 slowdown", Unit::Ratio, "/slowdown/p99"),
     metric("fct_mean_us", "Mean completion", Unit::Micros, "/fct_us/mean"),

@@ -2,6 +2,7 @@
 
 mod charts;
 mod fabric;
+mod jobs;
 mod map;
 mod runs;
 mod sweep;

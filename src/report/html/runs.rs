@@ -4,12 +4,16 @@ use std::io::{self, Write};
 
 use maud::{Markup, html};
 
+use super::jobs::jobs;
 use super::map::{Metric, map};
 use super::{charts, page, table, tiles};
 use crate::analysis::{self, Analysis, Finding, Outcome, Series};
 use crate::error::printable;
 use crate::report::comparison::{micros, rows};
 use crate::units::{Bytes, Span, grouped};
+
+/// The first tiles are about plain flows.
+const FLOW_TILES: usize = 4;
 
 pub(in crate::report) fn run(run: &Analysis, out: &mut dyn Write) -> io::Result<()> {
     let (summary, runs) = (&run.summary, std::slice::from_ref(run));
@@ -28,9 +32,12 @@ pub(in crate::report) fn run(run: &Analysis, out: &mut dyn Write) -> io::Result<
     ];
     let body = html! {
         (headline(run))
-        (tiles(&figures))
-        h2 { "Findings" }
-        (findings(&summary.findings))
+        (tiles(&figures[if summary.flows.total == 0 { FLOW_TILES } else { 0 }..]))
+        @if !summary.findings.is_empty() {
+            h2 { "Findings" }
+            (findings(&summary.findings))
+        }
+        (jobs(run))
         @if summary.flows.measured > 0 {
             h2 { "Flows" }
             (time_shares(runs))
@@ -56,13 +63,16 @@ pub(in crate::report) fn comparison(runs: &[Analysis], out: &mut dyn Write) -> i
             (table(&rows(runs)))
             (charts::timeline("all", charts::TOTAL, &totals, |point| Some(point.gbps)))
         }
-        h2 { "Flows" }
-        (time_shares(runs))
-        (charts::completion(runs))
+        @if runs[0].summary.flows.total > 0 {
+            h2 { "Flows" }
+            (time_shares(runs))
+            (charts::completion(runs))
+        }
         @for run in runs {
             h2 { (run.plan.fabric.kind.title()) " " span.quiet { (analysis::mechanisms(&run.plan.fabric)) } }
             (headline(run))
             (findings(&run.summary.findings))
+            (jobs(run))
             (fabric(run))
             (charts::timelines(run))
         }

@@ -72,6 +72,7 @@ impl<'a> Curves<'a> {
             Unit::Micros => "Time (µs)",
             Unit::Ratio => "× the time alone",
             Unit::Count => "Count",
+            Unit::GigabytesPerSecond => "GB/s",
             Unit::Bytes => "Bytes",
         };
         html! { @for lines in self.lines.chunks(MAX_LINES).take(MAX_CHARTS_PER_METRIC) {

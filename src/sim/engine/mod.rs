@@ -38,7 +38,9 @@ pub(super) fn lookahead(plan: &Plan) -> Span {
     // Every frame takes at least a picosecond to send.
     let links = ends.map(|end| plan.ports[end].delay + Span(1));
     let signals = (!plan.workload.triggers.is_empty()).then(|| plan.trigger_delay - Span(1));
-    links.chain(signals).fold(MAX_WINDOW, Span::min)
+    let scale_up = plan.topology.scale_up.as_ref().map(|scale_up| scale_up.link.delay + plan.gpu.step_time);
+    let notices = scale_up.into_iter().chain([plan.notice_delay]).filter(|_| !plan.workload.jobs.is_empty());
+    links.chain(notices.map(|delay| delay - Span(1))).chain(signals).fold(MAX_WINDOW, Span::min)
 }
 
 /// What threads tell each other at a barrier. Two are used in turn, so that one barrier a window is enough.

@@ -95,7 +95,9 @@ impl Sender<'_> {
                 virtual_lane: self.plan.lanes.lanes[usize::from(packet.queue) - 1],
                 credit_limit: *limit as u16,
             }),
-            Body::Signal(_) | Body::Notice(_) => unreachable!("taps keep only what has a wire format"),
+            Body::Signal(_) | Body::Gpu(_) | Body::Notice(_) => {
+                unreachable!("taps keep only what has a wire format")
+            }
         }
     }
 

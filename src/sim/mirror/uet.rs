@@ -49,7 +49,11 @@ fn pds_of(request: &Request, kind: u8, next: u8) -> Pds {
 
 pub(super) fn request(sender: &Sender<'_>, packet: &Packet, header: &UetHeader) -> Frame {
     let (flow, request) = (sender.plan.flow(packet.flow), &header.request);
-    let parsed = header.expand(packet.flow, flow.bytes, operation_of(flow.operation).1);
+    let parsed = header.expand(
+        packet.flow,
+        (!flow.is_connection()).then_some(flow.bytes),
+        operation_of(flow.operation).1,
+    );
     let (form, opcode) = opcode(parsed.opcode, parsed.tag.is_some(), request.mode);
     let is_lone = matches!(parsed.opcode, Opcode::Request(Operation::Read) | Opcode::Ready | Opcode::NoOp);
     let ses = Ses {
@@ -57,13 +61,13 @@ pub(super) fn request(sender: &Sender<'_>, packet: &Packet, header: &UetHeader) 
         opcode,
         return_code: SUCCESS,
         starts_message: is_lone || parsed.offset == 0,
-        ends_message: is_lone || parsed.offset + u64::from(parsed.payload) >= flow.bytes,
-        message_id: parsed.token as u16,
+        ends_message: is_lone || parsed.offset + u64::from(parsed.payload) >= parsed.remote.length,
+        message_id: (parsed.token ^ parsed.token >> 25) as u16,
         initiator: sender.source(packet),
         key: parsed.tag.unwrap_or(parsed.remote.region.into()),
         payload_length: parsed.payload,
         message_offset: parsed.offset as u32,
-        length: flow.bytes.try_into().unwrap_or(u32::MAX),
+        length: parsed.remote.length.try_into().unwrap_or(u32::MAX),
         ..Ses::default()
     };
     let control = sender.plan.fabric.congestion_control;

@@ -1,5 +1,6 @@
 //! What a NIC asks of a transport, and what it offers it.
 
+use super::gpu::Progress;
 use super::{Setback, Tally};
 use crate::scenario::fabric::ReplyQueue;
 use crate::scenario::{CONTROL_QUEUE, Plan};
@@ -12,6 +13,8 @@ use crate::workload::{FlowId, TriggerId};
 /// All the connections of one host that share a port and a queue.
 pub(super) trait Transport: Send {
     fn start(&mut self, host: &mut Host<'_>, flow: FlowId);
+    /// Adds a message to a job's connection, which is never started and never ends. Once that has failed, does nothing.
+    fn send(&mut self, host: &mut Host<'_>, flow: FlowId, bytes: u32);
     fn receive(&mut self, host: &mut Host<'_>, packet: &Packet);
     /// The next data packet. Called when the port is free for this queue, and only then.
     fn poll_data(&mut self, host: &mut Host<'_>) -> Option<Packet>;
@@ -53,6 +56,7 @@ pub(super) struct Host<'p> {
     pub control: Vec<Packet>,
     pub extensions: Extensions,
     pub(super) signals: Vec<TriggerId>,
+    pub(super) progress: Vec<Progress>,
     pub(super) tallies: Vec<Tally>,
     pub(super) newly_placed: u64,
     pub(super) last_progress: Time,
@@ -113,6 +117,25 @@ impl Host<'_> {
         tally.blocked_in_transit = Span(u64::from(packet.blocked) * BLOCKED_UNIT);
         self.newly_placed += bytes;
         self.last_progress = self.now;
+    }
+
+    /// Books a message of a connection. The time for which it had nothing to send was no wait.
+    pub fn on_posted(&self, tally: &mut Tally, bytes: u32) {
+        if tally.sent >= tally.posted {
+            (tally.idle_since, tally.blocked_clock) = (tally.idle_since.max(self.now), self.blocked_clock);
+        }
+        tally.posted += u64::from(bytes);
+    }
+
+    /// So many more bytes of a connection are at its destination, in order.
+    #[inline]
+    pub fn on_arrived(&mut self, flow: FlowId, bytes: u64) {
+        self.progress.push(Progress::Arrived(flow, bytes));
+    }
+
+    /// So many more bytes of a connection have been acknowledged, in order.
+    pub fn on_acknowledged(&mut self, flow: FlowId, bytes: u64) {
+        self.progress.push(Progress::Acknowledged(flow, bytes));
     }
 
     /// The destination has all of the flow's data. Called once.

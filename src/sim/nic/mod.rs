@@ -1,11 +1,13 @@
 //! The NIC: it starts flows, hands packets to transports, and pulls from them when a port is free.
 
+mod gpu;
 mod host;
 mod ib;
 mod schedule;
 mod tally;
 mod uet;
 
+pub(crate) use gpu::{Message, Need, RankRecord, Wait};
 pub(crate) use ib::IbHeader;
 pub(crate) use tally::{Setback, Tally};
 pub(crate) use uet::UetHeader;
@@ -22,6 +24,8 @@ use crate::scenario::{Change, Plan};
 use crate::topology::{End, NodeId, PortId};
 use crate::units::{ByteTime, Rate, Span, Time};
 use crate::workload::FlowId;
+use crate::workload::collective::Rank;
+use gpu::{Gpu, MAX_MESSAGE};
 use host::{Host, Seat, Transport};
 use schedule::Schedule;
 
@@ -56,6 +60,8 @@ pub(super) struct Nic<'p> {
     /// With one port and one lane, a packet's station is known without looking up its flow.
     has_one_station: bool,
     schedule: Schedule,
+    /// Only where a job has a rank.
+    pub gpu: Option<Box<Gpu<'p>>>,
     changes: &'p [(Time, Change)],
     /// Transport packets made here, and those that ended here.
     pub injected: u64,
@@ -63,13 +69,20 @@ pub(super) struct Nic<'p> {
 }
 
 impl<'p> Nic<'p> {
-    pub fn new(plan: &'p Plan, node: NodeId, starts: Vec<(Time, FlowId)>, extensions: Extensions) -> Self {
+    pub fn new(
+        plan: &'p Plan,
+        node: NodeId,
+        starts: Vec<(Time, FlowId)>,
+        seats: &[(u16, Rank)],
+        extensions: Extensions,
+    ) -> Self {
         let host = Host {
             plan,
             now: Time::ZERO,
             control: Vec::new(),
             extensions: extensions.share(),
             signals: Vec::new(),
+            progress: Vec::new(),
             tallies: Vec::new(),
             newly_placed: 0,
             last_progress: Time::ZERO,
@@ -83,6 +96,7 @@ impl<'p> Nic<'p> {
             stations: Vec::new(),
             has_one_station: plan.topology.node(node).ports.len() == 1 && plan.lanes.lanes.len() == 1,
             schedule: Schedule::new(starts),
+            gpu: (!seats.is_empty()).then(|| Box::new(Gpu::new(plan, node, seats))),
             changes: plan.faults.changes.get(&node).map_or(&[], Vec::as_slice),
             injected: 0,
             absorbed: 0,
@@ -166,6 +180,9 @@ impl<'p> Nic<'p> {
             self.schedule.signal(self.host.plan, self.node, now, trigger, out);
             is_stale = true;
         }
+        if let Some(gpu) = &mut self.gpu {
+            self.host.progress.drain(..).for_each(|progress| is_stale |= gpu.on_progress(now, progress));
+        }
         if is_stale {
             self.rearm();
         }
@@ -226,6 +243,16 @@ impl<'p> Nic<'p> {
             self.call(now, station, out, |transport, host| transport.start(host, flow));
             self.after_timer(now, station, out);
         }
+        let mut posts = Vec::new();
+        self.gpu.iter_mut().for_each(|gpu| gpu.run(now, &mut posts, out));
+        for (flow, bytes) in posts {
+            let station = self.station_of(flow);
+            for sent in (0..bytes).step_by(MAX_MESSAGE as usize) {
+                let part = (bytes - sent).min(MAX_MESSAGE) as u32;
+                self.call(now, station, out, |transport, host| transport.send(host, flow, part));
+            }
+            self.after_timer(now, station, out);
+        }
         for station in 0..self.stations.len() {
             if self.stations[station].deadline <= now {
                 self.call(now, station, out, |transport, host| transport.on_timeout(host));
@@ -244,7 +271,8 @@ impl<'p> Nic<'p> {
     fn rearm(&mut self) {
         let change = self.changes.first().map_or(Time::NEVER, |(time, _)| *time);
         let deadlines = self.stations.iter().map(|station| station.deadline);
-        let wake = deadlines.fold(change.min(self.schedule.next_start()), Time::min);
+        let gpu = self.gpu.as_ref().map_or(Time::NEVER, |gpu| gpu.next_time());
+        let wake = deadlines.fold(change.min(gpu).min(self.schedule.next_start()), Time::min);
         self.links.timers.set(self.links.node_timer(), wake);
     }
 }
@@ -266,8 +294,13 @@ impl Actor for Nic<'_> {
     #[inline(always)]
     fn on_arrival(&mut self, now: Time, packet: &Packet, out: &mut Outbox) {
         if packet.is(Packet::LINK_FRAME) {
-            let Body::Signal(trigger) = packet.body else { return self.links.on_link_frame(now, packet) };
-            self.schedule.on_notice(self.host.plan, self.node, now, trigger);
+            match (packet.body, &mut self.gpu) {
+                (Body::Signal(trigger), _) => {
+                    self.schedule.on_notice(self.host.plan, self.node, now, trigger)
+                }
+                (Body::Gpu(message), Some(gpu)) => gpu.on_notice(now, packet, message),
+                _ => return self.links.on_link_frame(now, packet),
+            }
             return self.rearm();
         }
         let input = &mut self.links.ports[usize::from(packet.port)];

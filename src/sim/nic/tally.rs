@@ -42,6 +42,10 @@ pub(crate) struct Tally {
     pub milestones: Vec<Time>,
     /// New payload sent.
     pub sent: u64,
+    /// Of a connection: how much later its messages were acknowledged than on the idle fabric.
+    pub lateness: Span,
+    /// And the bytes of those messages.
+    pub posted: u64,
     pub(in crate::sim) next_milestone: u64,
     pub(in crate::sim) idle_since: Time,
     pub(in crate::sim) blocked_clock: Span,
@@ -55,7 +59,9 @@ impl Tally {
     }
 
     pub(super) fn first_milestone(plan: &Plan, flow: FlowId) -> u64 {
-        Some(Self::milestone_bytes(plan, flow)).filter(|&bytes| bytes > 0).unwrap_or(u64::MAX)
+        Some(Self::milestone_bytes(plan, flow))
+            .filter(|&bytes| bytes > 0 && !plan.flow(flow).is_connection())
+            .unwrap_or(u64::MAX)
     }
 
     #[cold]
@@ -80,6 +86,7 @@ impl Tally {
         self.contended += other.contended;
         self.blocked_in_transit += other.blocked_in_transit;
         self.sent += other.sent;
+        self.posted += other.posted;
         if self.milestones.is_empty() {
             self.milestones = other.milestones;
         }

@@ -3,6 +3,7 @@
 mod header;
 mod setup;
 mod share;
+mod stream;
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -27,6 +28,7 @@ use crate::units::Time;
 use crate::workload::{FlowId, Operation};
 use header::at;
 use share::Share;
+use stream::Stream;
 
 /// A flow's queue pairs. The first is held in place, since most flows have no other.
 struct Shares {
@@ -53,6 +55,8 @@ struct Connection {
     busy: u8,
     /// The receiver of a send posts nothing before this.
     posts_from: Time,
+    /// Only for a job's connection.
+    stream: Option<Box<Stream>>,
 }
 
 /// A queue pair by its flow, its flow's slot and its number there. It goes stale when the flow ends.
@@ -102,7 +106,8 @@ impl Connections {
         let (first_psn, is_served) = (mix(plan.seed ^ u64::from(id)) as u32, self.served.contains(&id));
         let posts = is_initiator || (flow.operation == Operation::Send && !is_served);
         let packets = flow.bytes.div_ceil(mtu).max(1);
-        let count = packets.min(plan.fabric.queue_pair.count.into());
+        let is_stream = flow.is_connection();
+        let count = if flow.carries_grants() { 1 } else { packets.min(plan.fabric.queue_pair.count.into()) };
         let share = |pair: u64| {
             let [first, end] = [pair, pair + 1].map(|pair| packets * pair / count);
             let controller = if is_source {
@@ -112,7 +117,8 @@ impl Connections {
             };
             let expected = first_psn.wrapping_add(if is_served { (end - first) as u32 } else { 0 });
             let pair = QueuePair::new(Config { window, ..self.config }, controller, first_psn, expected);
-            Share::new(pair, first * mtu..(end * mtu).min(flow.bytes), posts, host.now)
+            let bytes = if is_stream { 0..0 } else { first * mtu..(end * mtu).min(flow.bytes) };
+            Share::new(pair, bytes, posts && !is_stream, host.now)
         };
         let slot = self.slots.insert(Connection {
             shares: Shares { first: share(0), others: (1..count).map(share).collect() },
@@ -123,6 +129,7 @@ impl Connections {
             is_source,
             busy: count as u8,
             posts_from: if is_initiator { host.now } else { host.now + flow.receive_delay },
+            stream: is_stream.then(|| Box::new(Stream::new(count))),
         }) as u32;
         self.slot_of.insert(id, slot);
         slot
@@ -183,7 +190,13 @@ impl Connection {
                 _ => Setback::Refused,
             };
             host.on_failed(&mut self.tally, setback);
-            return self.operation.is_some();
+            return self.operation.is_some() && self.stream.is_none();
+        }
+        if let Some(stream) = &mut self.stream {
+            if self.tally.failed.is_none() {
+                host.on_acknowledged(self.tally.flow, stream.on_completion(pair));
+            }
+            return false;
         }
         let share = self.shares.get(pair);
         share.outstanding -= 1;
@@ -205,6 +218,17 @@ impl Transport for Connections {
             connection.shares.get(pair).post(connection.operation);
             self.attend(host, (flow, slot, pair));
         }
+    }
+
+    fn send(&mut self, host: &mut Host<'_>, flow: FlowId, bytes: u32) {
+        let slot = self.slot_of.get(&flow).copied().unwrap_or_else(|| self.open(host, flow, true));
+        let Connection { stream: Some(stream), shares, tally, busy, .. } = &mut self.slots[slot as usize]
+        else {
+            return;
+        };
+        host.on_posted(tally, bytes);
+        stream.post(shares, bytes);
+        (0..*busy).for_each(|pair| self.attend(host, (flow, slot, pair)));
     }
 
     fn receive(&mut self, host: &mut Host<'_>, packet: &Packet) {
@@ -229,10 +253,15 @@ impl Transport for Connections {
             share.receive(host.now, packet, &notification);
         }
         connection.tally.notifications += u32::from(header.opcode == Opcode::Notification);
+        if connection.stream.is_some() {
+            share.learn_end(header);
+        }
         if let Some(placed) = share.receive(host.now, packet, header) {
             host.on_placed(&mut connection.tally, packet, placed.bytes);
             connection.tally.misplaced += placed.strays;
-            if connection.tally.placed == connection.bytes {
+            if let Some(stream) = &mut connection.stream {
+                host.on_arrived(id, stream.advance(header.pair, placed.bytes));
+            } else if connection.tally.placed == connection.bytes {
                 host.on_received(id);
                 // Nothing tells the sender of an unreliable flow, so it ends here.
                 if self.config.service != Service::Rc {

@@ -112,6 +112,15 @@ impl Share {
         }
     }
 
+    /// On a job's connection, only a message's own packets say where it ends.
+    #[inline]
+    pub fn learn_end(&mut self, header: &IbHeader) {
+        let ib::Packet { remote, count, .. } = header.expand();
+        if remote.address == self.kept && matches!(header.opcode, Opcode::Write(_)) {
+            self.end = self.kept + u64::from(count);
+        }
+    }
+
     #[inline(always)]
     pub fn receive(&mut self, now: Time, packet: &Packet, header: &IbHeader) -> Option<Placed> {
         let restart = (self.pair.config().recovery == Recovery::GoBack0).then_some(self.kept);

@@ -1,5 +1,7 @@
 //! Flows as operations of an Ultra Ethernet endpoint.
 
+mod stream;
+
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
@@ -19,6 +21,7 @@ use crate::transport::uet::{
 };
 use crate::units::Time;
 use crate::workload::FlowId;
+use stream::{Stream, flow_of};
 
 const CHECKED: &str = "the plan has checked every flow against the profiles";
 
@@ -33,15 +36,18 @@ pub(crate) struct UetHeader {
 }
 
 impl UetHeader {
-    /// The SES header, in a flow of `length` bytes.
+    /// The SES header, in a flow of `length` bytes. On a job's connection, the header itself has the length.
     #[inline]
-    pub fn expand(&self, flow: FlowId, length: u64, is_tagged: bool) -> Ses {
+    pub fn expand(&self, flow: FlowId, length: Option<u64>, is_tagged: bool) -> Ses {
+        let word = u64::from_le_bytes(self.offset);
+        let (token, length, offset) =
+            length.map_or_else(|| stream::unpack(flow, word), |length| (flow, length, word));
         Ses {
             opcode: self.opcode,
-            token: flow,
+            token,
             tag: is_tagged.then_some(flow.into()),
             remote: Extent { region: flow, offset: 0, length },
-            offset: u64::from_le_bytes(self.offset),
+            offset,
             payload: self.payload,
         }
     }
@@ -70,6 +76,8 @@ struct Part {
     /// The destination of a send has yet to post, or to schedule, its receive.
     needs_receive: bool,
     tally: Tally,
+    /// Only for a job's connection.
+    stream: Option<Box<Stream>>,
 }
 
 impl Part {
@@ -123,6 +131,7 @@ impl Parts {
             is_tagged,
             needs_receive: operation.is_send() && !is_source,
             tally: host.open(id, flow.initiator() == self.node),
+            stream: flow.is_connection().then(Box::default),
         });
         self.index.insert(id, index);
         index
@@ -177,8 +186,9 @@ impl UetStation {
             self.post_due_receives(host);
             part = self.parts.get(host, flow);
         }
-        let ses = header.expand(flow, part.bytes, part.is_tagged);
-        let (arrival, memory) = (arrival(packet, part.peer), part.extent());
+        let ses = header.expand(flow, part.stream.is_none().then_some(part.bytes), part.is_tagged);
+        let (arrival, memory) =
+            (arrival(packet, part.peer), Extent { length: ses.remote.length, ..part.extent() });
         let placement = self.endpoint.receive(host.now, arrival, request, &ses, |extent| extent == memory);
         if placement.is_none() || part.is_source {
             return;
@@ -192,6 +202,20 @@ impl UetStation {
         if request.mode == Mode::Rudi && part.tally.placed == part.bytes {
             self.written.remove(&flow);
             host.on_received(flow);
+        }
+    }
+
+    /// Messages share their peer's context, so that congestion control remembers. Grants must not queue behind them.
+    fn post_waiting(&mut self, host: &Host<'_>, flow: FlowId) {
+        let (part, ends) = (self.parts.get(host, flow), host.plan.flow(flow));
+        let route =
+            Route { peer: part.peer, mode: host.plan.fabric.uet.delivery, shared: !ends.carries_grants() };
+        while let Some((token, length)) =
+            part.stream.as_mut().filter(|_| part.tally.failed.is_none()).and_then(|stream| stream.next(flow))
+        {
+            let (operation, local) = (operation_of(ends.operation).0, Extent { length, ..part.extent() });
+            let post = Post { token, operation, tag: None, local, remote: (flow, 0), route };
+            self.endpoint.post(host.now, post, host.plan.endpoints.profile(ends.destination)).expect(CHECKED);
         }
     }
 
@@ -212,7 +236,7 @@ impl UetStation {
             let bytes =
                 if let Control::Ack(_) = signal.control { fabric.framing.ack } else { fabric.framing.cnp };
             let (body, queue) = (Body::UetControl(signal.control), self.seat.queue_for(fabric.classes.acks));
-            let packet = Packet::new(body, node_of(signal.peer), signal.token, bytes, queue, 0);
+            let packet = Packet::new(body, node_of(signal.peer), flow_of(signal.token), bytes, queue, 0);
             host.control.push(Packet { entropy: signal.entropy, ..packet });
         }
         while let Some(event) = self.endpoint.poll_event() {
@@ -225,6 +249,17 @@ impl UetStation {
         // Nothing tells the sender of a datagram, so its flow ends where it arrives.
         let is_datagram = host.plan.fabric.uet.delivery == Mode::Uud;
         match event {
+            Event::Delivered { token, length, .. }
+                if let Some(stream) = &mut self.parts.get(host, flow_of(token)).stream =>
+            {
+                host.on_arrived(flow_of(token), stream.complete(token, Some(length)));
+            }
+            Event::Completed { token }
+                if let Some(stream) = &mut self.parts.get(host, flow_of(token)).stream =>
+            {
+                host.on_acknowledged(flow_of(token), stream.complete(token, None));
+                self.post_waiting(host, flow_of(token));
+            }
             Event::Delivered { token, .. } => {
                 host.on_received(token);
                 if is_datagram {
@@ -239,14 +274,14 @@ impl UetStation {
                 }
                 host.on_finished(&mut part.tally);
             }
-            Event::TimedOut { token } => self.parts.get(host, token).tally.timeouts += 1,
+            Event::TimedOut { token } => self.parts.get(host, flow_of(token)).tally.timeouts += 1,
             Event::Failed { token, failure } => {
                 let setback = match failure {
                     Failure::RetriesExhausted => Setback::RetriesExceeded,
                     Failure::NoRoomAtTarget => Setback::ReceiverNotReady,
                     _ => Setback::Refused,
                 };
-                host.on_failed(&mut self.parts.get(host, token).tally, setback);
+                host.on_failed(&mut self.parts.get(host, flow_of(token)).tally, setback);
             }
             Event::ReplyFailed { token, .. } => {
                 host.on_failed(&mut self.parts.get(host, token).tally, Setback::RetriesExceeded);
@@ -286,6 +321,14 @@ impl Transport for UetStation {
         self.attend(host);
     }
 
+    fn send(&mut self, host: &mut Host<'_>, flow: FlowId, bytes: u32) {
+        let part = self.parts.get(host, flow);
+        host.on_posted(&mut part.tally, bytes);
+        part.stream.iter_mut().for_each(|stream| stream.waiting.push_back(bytes));
+        self.post_waiting(host, flow);
+        self.attend(host);
+    }
+
     fn receive(&mut self, host: &mut Host<'_>, packet: &Packet) {
         match &packet.body {
             Body::Uet(header) => self.receive_data(host, packet, header),
@@ -300,19 +343,22 @@ impl Transport for UetStation {
 
     fn poll_data(&mut self, host: &mut Host<'_>) -> Option<Packet> {
         let sent = self.endpoint.poll_data(host.now)?;
-        let (Ses { opcode, token, offset, payload, .. }, request) = (sent.ses, sent.request);
+        let (Ses { opcode, token, mut offset, payload, remote, .. }, request) = (sent.ses, sent.request);
         let framing = &host.plan.fabric.framing;
         let bytes = (framing.header + payload).max(framing.minimum);
-        let part = self.parts.get(host, token);
+        let part = self.parts.get(host, flow_of(token));
         if part.is_source {
             // What a deferred send repeats after its restart is no progress either.
             let is_repeat =
                 request.retransmitted || (opcode == Opcode::Remainder && offset < part.tally.sent);
             host.on_sent(&mut part.tally, bytes, payload.into(), sent.released, is_repeat);
         }
+        if part.stream.is_some() {
+            offset = stream::pack(token, remote.length, offset);
+        }
         let body = Body::Uet(UetHeader { request, opcode, offset: offset.to_le_bytes(), payload });
         let flags = if part.is_source { Packet::DATA } else { 0 };
-        let packet = Packet::new(body, node_of(sent.peer), token, bytes, self.seat.queue, flags);
+        let packet = Packet::new(body, node_of(sent.peer), flow_of(token), bytes, self.seat.queue, flags);
         self.attend(host);
         Some(Packet { entropy: sent.entropy, ..packet })
     }

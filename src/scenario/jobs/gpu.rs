@@ -1,0 +1,42 @@
+//! `[gpu]`: what the GPU and its library add to a job's transfers. docs/validation/collectives.md derives the defaults.
+
+use serde::{Deserialize, Serialize};
+use toml::Table;
+
+use crate::error::Result;
+use crate::scenario::document::{Document, to_table};
+use crate::units::Span;
+use crate::workload::Gpu;
+
+#[derive(Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Section {
+    launch_time: Span,
+    step_time: Span,
+    scale_up_efficiency: f64,
+}
+
+impl Default for Section {
+    fn default() -> Self {
+        Self { launch_time: Span::micros(7), step_time: Span::nanos(1500), scale_up_efficiency: 0.785 }
+    }
+}
+
+/// Also gives the table with its defaults filled in.
+pub(in crate::scenario) fn read(document: &Document) -> Result<(Gpu, Table)> {
+    let section: Section = document
+        .table
+        .get("gpu")
+        .map(|table| document.read("gpu", table.clone()))
+        .transpose()?
+        .unwrap_or_default();
+    let Section { launch_time, step_time, scale_up_efficiency } = section;
+    if !(0.001..=1.0).contains(&scale_up_efficiency) {
+        return Err(document.error(
+            "gpu.scale_up_efficiency",
+            "this is a share of the scale-up rate",
+            "give 0.001 to 1",
+        ));
+    }
+    Ok((Gpu { launch_time, step_time, scale_up_efficiency }, to_table(&section)))
+}
