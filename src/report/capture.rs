@@ -8,6 +8,7 @@ use crate::analysis::capture::{CaptureSummary, Checks};
 use crate::sim::Mirror;
 use crate::units::{Span, counted, grouped};
 use crate::wire::ip::Ip;
+use crate::wire::iwarp::Unit;
 use crate::wire::rdma::{Aeth, Transport};
 use crate::wire::{Check, Dissection, Flaw, Frame};
 
@@ -37,6 +38,7 @@ pub(crate) fn summary(name: &str, summary: &CaptureSummary) -> String {
         (frames.roce, "RoCEv2"),
         (frames.infiniband, "InfiniBand"),
         (frames.uet, "UET"),
+        (frames.iwarp, "iWARP"),
         (frames.pause, "pause"),
         (frames.credit, "credit"),
         (frames.other, "of other protocols"),
@@ -56,8 +58,10 @@ pub(crate) fn summary(name: &str, summary: &CaptureSummary) -> String {
         wrap(&kinds, "Frames   "),
         wrap(&checks(summary.icrc), "ICRC     "),
         wrap(&checks(summary.vcrc), "VCRC     "),
+        wrap(&checks(summary.mpa_crc), "MPA CRC  "),
         queue_pairs(summary),
         contexts(summary),
+        streams(summary),
         link_frames(summary),
         problems(summary),
     ]
@@ -140,6 +144,44 @@ fn contexts(summary: &CaptureSummary) -> String {
     section("UET context", columns, 7, rows)
 }
 
+fn streams(summary: &CaptureSummary) -> String {
+    let columns = ["segments", "sends", "writes", "reads", "bytes", "resent", "terminates", "gaps"];
+    let rows = summary.iwarp_streams.values().map(|it| {
+        let figures = [
+            it.segments,
+            it.sends,
+            it.writes,
+            it.reads,
+            it.bytes,
+            it.retransmissions,
+            it.terminates,
+            it.gaps,
+        ];
+        (format!("{} -> {}", it.source, it.destination), figures)
+    });
+    section("iWARP stream", columns, 5, rows)
+}
+
+fn mpa(unit: &Unit) -> String {
+    match unit {
+        Unit::Setup(setup) if setup.rejected => ", MPA rejection".to_owned(),
+        Unit::Setup(setup) => {
+            format!(", MPA {}, revision {}", if setup.is_reply { "reply" } else { "request" }, setup.revision)
+        }
+        Unit::Segment { ddp, payload, crc } => {
+            format!(
+                ", {} of {}{}",
+                ddp.name(),
+                counted(ddp.read.map_or(*payload, |read| read.length as usize), "byte"),
+                if *crc == Some(Check::Bad) { ", bad CRC" } else { "" }
+            )
+        }
+        Unit::Repeat => ", resent".to_owned(),
+        Unit::Gap => ", and the stream cannot be followed further".to_owned(),
+        Unit::Malformed => ", malformed".to_owned(),
+    }
+}
+
 fn priority_name(priority: Option<u8>) -> String {
     priority.map_or("whole port".to_owned(), |priority| format!("priority {priority}"))
 }
@@ -179,7 +221,9 @@ pub(crate) fn frame(number: u64, micros: f64, outcome: &Result<Dissection, Flaw>
         Ok(dissection) => {
             let bad = [(dissection.icrc, ", bad ICRC"), (dissection.vcrc, ", bad VCRC")];
             let bad = bad.into_iter().filter(|(check, _)| *check == Some(Check::Bad));
-            bad.fold(describe(&dissection.frame), |text, (_, words)| text + words)
+            let text =
+                dissection.mpa.iter().fold(describe(&dissection.frame), |text, unit| text + &mpa(unit));
+            bad.fold(text, |text, (_, words)| text + words)
         }
         Err(Flaw::Other) => "another protocol".to_owned(),
         Err(Flaw::Truncated) => "cut too short to tell".to_owned(),
@@ -212,6 +256,7 @@ fn describe(frame: &Frame) -> String {
             marked(&envelope.ip),
             note(envelope.trimmed_to.is_some(), ", trimmed")
         ),
+        Frame::Iwarp { ip, .. } => format!("{}  iWARP{}", route(&ip.source, &ip.destination), marked(ip)),
         Frame::Pause { ethernet, pause } => {
             let requests = pause.requests().map(|(priority, quanta)| match quanta {
                 0 => format!("resume {}", priority_name(priority)),

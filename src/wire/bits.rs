@@ -1,6 +1,6 @@
 //! Each header lists its fields once, highest bit first. The same list reads it and writes it.
 
-pub(super) trait Header: Clone {
+pub(crate) trait Header: Clone {
     fn layout(&mut self, bits: &mut impl Bits);
 
     fn write(&self, bytes: &mut Vec<u8>) {
@@ -22,7 +22,7 @@ pub(super) trait Header: Clone {
     }
 }
 
-pub(super) trait Bits: Sized {
+pub(crate) trait Bits: Sized {
     /// Passes over `width` bits, at most 64, and gives what they hold: `value`, unless they are being read.
     fn exchange(&mut self, width: usize, value: u64) -> u64;
 

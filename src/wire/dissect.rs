@@ -8,7 +8,8 @@ use super::checksum::{self, ICRC_BYTES, VCRC_BYTES};
 use super::ethernet::{self, Ethernet, Pause};
 use super::frame::{Envelope, Frame};
 use super::infiniband::{FlowControl, GLOBAL, LOCAL, LRH_BYTES, Lrh};
-use super::ip::{self, IPV4_BYTES, IPV6_BYTES, Ip, UDP_BYTES, Udp};
+use super::ip::{self, IPV4_BYTES, IPV6_BYTES, Ip, Tcp, UDP_BYTES, Udp};
+use super::iwarp::{Streams, Unit};
 use super::rdma::{BTH_BYTES, Bth, ROCE_PORT, Transport};
 use super::uet::{self, Pds, Ses};
 
@@ -21,7 +22,7 @@ pub(crate) enum Check {
     NotChecked,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub(crate) struct Dissection {
     #[serde(flatten)]
     pub frame: Frame,
@@ -35,6 +36,9 @@ pub(crate) struct Dissection {
     pub icrc_value: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vcrc: Option<Check>,
+    /// What a TCP segment completes in an iWARP stream.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mpa: Vec<Unit>,
 }
 
 /// Why a record gave no frame.
@@ -84,18 +88,19 @@ impl Rest<'_> {
     }
 }
 
-pub(crate) fn dissect(record: &Record<'_>) -> Outcome {
+/// `streams` carries iWARP's connections from one record to the next.
+pub(crate) fn dissect(record: &Record<'_>, streams: &mut Streams) -> Outcome {
     let mut rest = Rest { bytes: &record.bytes, missing: record.length.saturating_sub(record.bytes.len()) };
     match record.medium.ok_or(Flaw::Other)? {
-        Medium::Ethernet => ethernet_frame(rest),
+        Medium::Ethernet => ethernet_frame(rest, streams),
         medium @ (Medium::Cooked | Medium::CookedV2) => {
             let blank = Cooked { is_v2: medium == Medium::CookedV2, ethernet: Ethernet::default() };
             let cooked = rest.read(blank, "it ends inside its cooked header")?;
-            ethernet_content(cooked.ethernet, rest)
+            ethernet_content(cooked.ethernet, rest, streams)
         }
-        Medium::Ip => ip_packet(Ethernet::default(), rest),
+        Medium::Ip => ip_packet(Ethernet::default(), rest, streams),
         Medium::Infiniband => infiniband_packet(rest),
-        Medium::Erf => erf_record(rest),
+        Medium::Erf => erf_record(rest, streams),
     }
 }
 
@@ -118,14 +123,14 @@ impl Header for Cooked {
 }
 
 fn plain(frame: Frame) -> Dissection {
-    Dissection { frame, interface: None, icrc: None, icrc_value: None, vcrc: None }
+    Dissection { frame, interface: None, icrc: None, icrc_value: None, vcrc: None, mpa: Vec::new() }
 }
 
-fn erf_record(mut rest: Rest<'_>) -> Outcome {
+fn erf_record(mut rest: Rest<'_>, streams: &mut Streams) -> Outcome {
     let erf = rest.read(Erf::default(), "it ends inside its ERF header")?;
     let mut rest = rest.resized(erf.wire_length.into());
     let dissection = match erf.kind {
-        Erf::ETHERNET => return ethernet_frame(rest),
+        Erf::ETHERNET => return ethernet_frame(rest, streams),
         Erf::INFINIBAND => infiniband_packet(rest)?,
         Erf::INFINIBAND_LINK => {
             plain(Frame::Credit(rest.read(FlowControl::default(), "it is too short for a credit packet")?))
@@ -135,14 +140,14 @@ fn erf_record(mut rest: Rest<'_>) -> Outcome {
     Ok(Dissection { interface: Some(erf.interface), ..dissection })
 }
 
-fn ethernet_frame(mut rest: Rest<'_>) -> Outcome {
+fn ethernet_frame(mut rest: Rest<'_>, streams: &mut Streams) -> Outcome {
     let ethernet = rest.read(Ethernet::default(), "it ends inside its Ethernet header")?;
-    ethernet_content(ethernet, rest)
+    ethernet_content(ethernet, rest, streams)
 }
 
-fn ethernet_content(ethernet: Ethernet, mut rest: Rest<'_>) -> Outcome {
+fn ethernet_content(ethernet: Ethernet, mut rest: Rest<'_>, streams: &mut Streams) -> Outcome {
     match ethernet.ethertype {
-        ethernet::IPV4 | ethernet::IPV6 => ip_packet(ethernet, rest),
+        ethernet::IPV4 | ethernet::IPV6 => ip_packet(ethernet, rest, streams),
         ethernet::MAC_CONTROL => {
             let pause = rest.read(Pause::default(), "it is too short for a pause frame")?;
             let is_pause = matches!(pause.opcode, Pause::PORT_WIDE | Pause::PFC);
@@ -152,7 +157,7 @@ fn ethernet_content(ethernet: Ethernet, mut rest: Rest<'_>) -> Outcome {
     }
 }
 
-fn ip_packet(ethernet: Ethernet, packet: Rest<'_>) -> Outcome {
+fn ip_packet(ethernet: Ethernet, packet: Rest<'_>, streams: &mut Streams) -> Outcome {
     let mut rest = packet;
     let ip = rest.read(Ip::default(), "it ends inside its IP header")?;
     if !matches!(ip.version, 4 | 6) || usize::from(ip.words) < IPV4_BYTES / 4 {
@@ -161,6 +166,7 @@ fn ip_packet(ethernet: Ethernet, packet: Rest<'_>) -> Outcome {
     let (udp, carrier_bytes) = match ip.protocol {
         _ if ip.fragment != 0 => return Err(Flaw::Other),
         ip::UDP => (rest.read(Udp::default(), "it ends inside its UDP header")?, UDP_BYTES),
+        ip::TCP => return tcp_segment(ethernet, ip, rest, streams).ok_or(Flaw::Other),
         uet::IP_PROTOCOL => {
             let (&[high, low, _, _], bytes) = rest.bytes.split_first_chunk().ok_or(Flaw::Other)?;
             rest.bytes = bytes;
@@ -197,6 +203,16 @@ fn ip_packet(ethernet: Ethernet, packet: Rest<'_>) -> Outcome {
         icrc_value: stored.map(u32::from_be_bytes),
         ..plain(Frame::Roce { envelope, transport, payload })
     })
+}
+
+/// `None` unless it belongs to an iWARP connection.
+fn tcp_segment(ethernet: Ethernet, ip: Ip, rest: Rest<'_>, streams: &mut Streams) -> Option<Dissection> {
+    // A sender that leaves the cutting to its adapter may leave the length at 0.
+    let mut rest = rest.resized(if ip.length == 0 { rest.wire_length() } else { ip.payload_bytes()? });
+    let tcp = Tcp::default().read(&mut rest.bytes)?;
+    let ends = [(ip.source, tcp.source_port).into(), (ip.destination, tcp.destination_port).into()];
+    let mpa = streams.add(ends, tcp.sequence, rest.bytes, rest.missing)?;
+    Some(Dissection { mpa, ..plain(Frame::Iwarp { ethernet, ip, tcp, payload: rest.wire_length() }) })
 }
 
 /// The headers and the size of the payload, given all from the BTH to the ICRC.

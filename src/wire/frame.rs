@@ -6,7 +6,7 @@ use super::bits::Header;
 use super::checksum::{self, ICRC_BYTES};
 use super::ethernet::{Ethernet, MIN_FRAME, Pause};
 use super::infiniband::{FlowControl, GLOBAL, LOCAL, LRH_BYTES, Lrh};
-use super::ip::{Ip, UDP_BYTES, Udp};
+use super::ip::{Ip, Tcp, UDP_BYTES, Udp};
 use super::rdma::Transport;
 use super::uet::{self, Pds, Ses};
 
@@ -51,6 +51,13 @@ pub(crate) enum Frame {
         ses: Option<Ses>,
         payload: usize,
     },
+    /// A TCP segment. Its frames are no business of its own: they may start and end anywhere.
+    Iwarp {
+        ethernet: Ethernet,
+        ip: Ip,
+        tcp: Tcp,
+        payload: usize,
+    },
     Pause {
         ethernet: Ethernet,
         pause: Pause,
@@ -87,6 +94,14 @@ impl Frame {
                 let source_address = start + if envelope.ip.version == 4 { 12 } else { 8 };
                 bytes.extend(crc32c::crc32c(&bytes[source_address..]).to_be_bytes());
                 envelope.close(start, bytes);
+            }
+            Self::Iwarp { ethernet, ip, tcp, payload } => {
+                ethernet.write(bytes);
+                let start = bytes.len();
+                ip.with_payload(tcp.size() + payload).write(bytes);
+                tcp.write(bytes);
+                bytes.resize(bytes.len() + payload, FILLER);
+                Envelope { ethernet, ip, ..Envelope::default() }.close(start, bytes);
             }
             Self::Pause { ethernet, pause } => {
                 ethernet.write(bytes);

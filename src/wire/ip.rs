@@ -1,4 +1,4 @@
-//! IPv4, IPv6 and UDP. InfiniBand's global route header has IPv6's layout.
+//! IPv4, IPv6, UDP and TCP. InfiniBand's global route header has IPv6's layout.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::bits::{Bits, Header};
 
+pub(super) const TCP: u8 = 6;
 pub(super) const UDP: u8 = 17;
 pub(super) const IPV4_BYTES: usize = 20;
 pub(super) const IPV6_BYTES: usize = 40;
@@ -123,5 +124,41 @@ impl Header for Udp {
         bits.field(16, &mut self.destination_port);
         bits.field(16, &mut self.length);
         bits.field(16, &mut self.checksum);
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub(crate) struct Tcp {
+    pub source_port: u16,
+    pub destination_port: u16,
+    pub sequence: u32,
+    pub acknowledgement: u32,
+    /// The header in words of four bytes. Options are skipped when read, and zero when written.
+    #[serde(skip)]
+    pub words: u8,
+    pub flags: u8,
+    pub window: u16,
+}
+
+impl Default for Tcp {
+    fn default() -> Self {
+        const PUSH_AND_ACK: u8 = 0x18;
+        let (words, flags, window) = (5, PUSH_AND_ACK, u16::MAX);
+        Self { source_port: 0, destination_port: 0, sequence: 0, acknowledgement: 0, words, flags, window }
+    }
+}
+
+impl Header for Tcp {
+    fn layout(&mut self, bits: &mut impl Bits) {
+        bits.field(16, &mut self.source_port);
+        bits.field(16, &mut self.destination_port);
+        bits.field(32, &mut self.sequence);
+        bits.field(32, &mut self.acknowledgement);
+        bits.field(4, &mut self.words);
+        bits.reserved(4);
+        bits.field(8, &mut self.flags);
+        bits.field(16, &mut self.window);
+        // The checksum, the urgent pointer and the options.
+        bits.reserved(32 * usize::from(self.words.max(5) - 4));
     }
 }

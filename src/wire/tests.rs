@@ -90,7 +90,7 @@ fn whole(medium: Medium, bytes: Vec<u8>) -> Record<'static> {
 #[test]
 fn frames_read_back_as_they_were_written() {
     for frame in frames() {
-        let read = dissect(&captured(&frame)).unwrap();
+        let read = dissect(&captured(&frame), &mut iwarp::Streams::default()).unwrap();
         assert_eq!(bytes_of(&read.frame), bytes_of(&frame), "{frame:?}");
         assert!([read.icrc, read.vcrc].into_iter().flatten().all(|check| check == Check::Good));
     }
@@ -116,7 +116,8 @@ fn the_icrc_covers_all_but_what_switches_change() {
     let survives = |&offset: &usize| {
         let mut bytes = bytes.clone();
         bytes[offset] ^= 1;
-        dissect(&whole(Medium::Ethernet, bytes)).is_ok_and(|read| read.icrc == Some(Check::Good))
+        dissect(&whole(Medium::Ethernet, bytes), &mut iwarp::Streams::default())
+            .is_ok_and(|read| read.icrc == Some(Check::Good))
     };
     let unprotected: Vec<_> = (14..bytes.len()).filter(survives).map(|offset| offset - 14).collect();
     assert_eq!(unprotected, [1, 8, 10, 11, 26, 27, 32]);
@@ -126,7 +127,10 @@ fn the_icrc_covers_all_but_what_switches_change() {
 fn a_frame_cut_by_the_capture_is_never_bad_or_malformed() {
     for record in frames().iter().step_by(5).map(captured) {
         for kept in 0..record.bytes.len() {
-            match dissect(&Record { bytes: record.bytes[..kept].into(), ..record }) {
+            match dissect(
+                &Record { bytes: record.bytes[..kept].into(), ..record },
+                &mut iwarp::Streams::default(),
+            ) {
                 Ok(read) => assert!(![read.icrc, read.vcrc].contains(&Some(Check::Bad))),
                 Err(flaw) => assert_eq!(flaw, Flaw::Truncated),
             }
@@ -145,7 +149,7 @@ fn damaged_frames_are_judged_without_panic() {
             bytes[place] = dice as u8;
             bytes.truncate((dice >> 24) % 400);
             damaged.length = if round % 2 == 0 { bytes.len() } else { (dice >> 40) % 500 };
-            match dissect(&damaged) {
+            match dissect(&damaged, &mut iwarp::Streams::default()) {
                 Ok(read) => bad += u32::from(read.icrc == Some(Check::Bad)),
                 Err(flaw) => malformed += u32::from(matches!(flaw, Flaw::Malformed(_))),
             }
@@ -167,7 +171,11 @@ fn other_link_types_give_the_same_packet() {
     ];
     for (medium, header) in wrappings {
         // The last four bytes stand for a frame check sequence.
-        let read = dissect(&whole(medium, [&header.concat(), packet, &[9; 4]].concat())).unwrap();
+        let read = dissect(
+            &whole(medium, [&header.concat(), packet, &[9; 4]].concat()),
+            &mut iwarp::Streams::default(),
+        )
+        .unwrap();
         assert!(matches!(read.frame, Frame::Roce { payload: 8, .. }), "{medium:?}");
         assert_eq!(read.icrc, Some(Check::Good));
     }
@@ -181,7 +189,8 @@ fn uet_is_read_straight_over_ip_too() {
     bytes.extend([0x12, 0x34, 0, 0]);
     pds.write(&mut bytes);
     bytes.extend([0; 4]);
-    let Frame::Uet { envelope, pds: read, payload, .. } = dissect(&whole(Medium::Ip, bytes)).unwrap().frame
+    let Frame::Uet { envelope, pds: read, payload, .. } =
+        dissect(&whole(Medium::Ip, bytes), &mut iwarp::Streams::default()).unwrap().frame
     else {
         panic!("not UET")
     };

@@ -3,22 +3,25 @@
 mod contexts;
 mod queue_pairs;
 mod seen;
+mod streams;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 
 pub(crate) use contexts::Context;
 pub(crate) use queue_pairs::QueuePair;
+pub(crate) use streams::Stream;
 
 use crate::error::{Error, Result};
 use crate::units::grouped;
 use crate::wire::capture::Record;
 use crate::wire::ethernet::Mac;
 use crate::wire::ip::Ip;
+use crate::wire::iwarp::Unit;
 use crate::wire::rdma::Transport;
 use crate::wire::{Check, Dissection, Envelope, Flaw, Frame};
 
@@ -54,6 +57,7 @@ pub(crate) struct Frames {
     pub roce: u64,
     pub infiniband: u64,
     pub uet: u64,
+    pub iwarp: u64,
     pub pause: u64,
     pub credit: u64,
     pub other: u64,
@@ -98,10 +102,13 @@ pub(crate) struct CaptureSummary {
     pub duration_us: f64,
     pub icrc: Checks,
     pub vcrc: Checks,
+    pub mpa_crc: Checks,
     #[serde(serialize_with = "values")]
     pub queue_pairs: BTreeMap<queue_pairs::Key, QueuePair>,
     #[serde(serialize_with = "values")]
     pub uet_contexts: BTreeMap<contexts::Key, Context>,
+    #[serde(serialize_with = "values")]
+    pub iwarp_streams: BTreeMap<[SocketAddr; 2], Stream>,
     #[serde(serialize_with = "values")]
     pub pauses: BTreeMap<(Mac, Option<u8>), Pauses>,
     #[serde(serialize_with = "values")]
@@ -147,7 +154,9 @@ impl CaptureSummary {
                 self.note(cause);
             }
         }
-        if self.queue_pairs.len() + self.uet_contexts.len() + self.pauses.len() > MAX_ROWS {
+        if self.queue_pairs.len() + self.uet_contexts.len() + self.iwarp_streams.len() + self.pauses.len()
+            > MAX_ROWS
+        {
             let cause = format!("the capture is beyond the limit of {} queue pairs", grouped(MAX_ROWS));
             return Err(Error::input(cause, "split it, as with `editcap -c 1000000`"));
         }
@@ -155,7 +164,7 @@ impl CaptureSummary {
     }
 
     pub fn problem_count(&self) -> u64 {
-        self.icrc.bad + self.vcrc.bad + self.frames.malformed
+        self.icrc.bad + self.vcrc.bad + self.mpa_crc.bad + self.frames.malformed
     }
 
     fn note(&mut self, cause: &'static str) {
@@ -170,6 +179,16 @@ impl CaptureSummary {
         }
         if self.vcrc.count(dissection.vcrc) {
             self.note("its VCRC is wrong");
+        }
+        for unit in &dissection.mpa {
+            match unit {
+                Unit::Segment { crc, .. } if self.mpa_crc.count(*crc) => self.note("an MPA CRC is wrong"),
+                Unit::Malformed => {
+                    self.frames.malformed += 1;
+                    self.note("an MPA frame is too short for its headers, or a reply is none");
+                }
+                _ => {}
+            }
         }
     }
 
@@ -191,6 +210,12 @@ impl CaptureSummary {
                 let key = contexts::Key::of(&envelope.ip, pds);
                 let context = self.uet_contexts.entry(key).or_insert_with(|| Context::new(key));
                 context.add(envelope, pds, ses.as_ref(), *payload);
+            }
+            Frame::Iwarp { ip, tcp, .. } => {
+                self.frames.iwarp += u64::from(!dissection.mpa.contains(&Unit::Malformed));
+                let ends =
+                    [(ip.source, tcp.source_port).into(), (ip.destination, tcp.destination_port).into()];
+                self.iwarp_streams.entry(ends).or_insert_with(|| Stream::new(ends)).add(&dissection.mpa);
             }
             Frame::Pause { ethernet, pause } => {
                 self.frames.pause += 1;

@@ -11,13 +11,14 @@ use crate::cli::{Status, print, print_json};
 use crate::error::{Error, Result};
 use crate::report::capture;
 use crate::wire::capture::{Reader, Record};
+use crate::wire::iwarp::Streams;
 use crate::wire::{Dissection, Flaw, dissect};
 
 /// The list of frames is printed in pieces of this size, so that it never has to fit in memory.
 const PIECE_BYTES: usize = 1 << 16;
 
 #[derive(clap::Args)]
-pub(super) struct Arguments {
+pub(in crate::cli) struct Arguments {
     /// A pcap or pcapng file, perhaps gzipped; - for standard input
     capture: PathBuf,
     /// List every frame before the summary
@@ -41,8 +42,9 @@ fn decode(arguments: &Arguments) -> Result<Status> {
     }?;
     let (mut summary, mut listing) =
         (CaptureSummary::new(), arguments.frames.then(|| Listing::new(arguments.json)));
+    let mut streams = Streams::default();
     summary.damage = reader.read(|record| {
-        let outcome = dissect(record);
+        let outcome = dissect(record, &mut streams);
         summary.add(record, &outcome)?;
         listing.as_mut().map_or(Ok(()), |listing| listing.add(summary.frames.total, record, &outcome))
     })?;

@@ -1,6 +1,10 @@
 //! The commands that deal in real packets.
 
 mod decode;
+#[cfg(target_os = "linux")]
+mod network;
+#[cfg(target_os = "linux")]
+mod perf;
 
 use clap::Subcommand;
 
@@ -11,10 +15,15 @@ use crate::error::Result;
 pub(super) enum Command {
     /// Check a packet capture, and sum up each queue pair
     Decode(decode::Arguments),
+    /// Measure RDMA over sockets, between two processes or two machines
+    #[cfg(target_os = "linux")]
+    Perf(Box<perf::Arguments>),
 }
 
 pub(super) fn execute(command: Command) -> Result<Status> {
     match command {
         Command::Decode(arguments) => decode::execute(&arguments),
+        #[cfg(target_os = "linux")]
+        Command::Perf(arguments) => perf::execute(&arguments),
     }
 }

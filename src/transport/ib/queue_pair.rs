@@ -101,7 +101,7 @@ pub(crate) struct QueuePair {
     paced_until: Time,
     next_notification: Time,
     owes_notification: bool,
-    has_failed: bool,
+    failure: Option<Failure>,
 }
 
 impl QueuePair {
@@ -116,7 +116,7 @@ impl QueuePair {
             paced_until: Time::ZERO,
             next_notification: Time::ZERO,
             owes_notification: false,
-            has_failed: false,
+            failure: None,
         }
     }
 
@@ -124,16 +124,43 @@ impl QueuePair {
         &self.config
     }
 
+    /// Changes timers, limits and the window. The service and the MTU must stay.
+    pub fn retune(&mut self, change: impl FnOnce(&mut Config)) {
+        change(&mut self.config);
+        self.window = self.config.window.unwrap_or(PSN_WINDOW).clamp(1, PSN_WINDOW);
+    }
+
+    /// Sets the first PSN anew, before any send is posted.
+    pub fn start_sending(&mut self, first_psn: u32) {
+        self.requester = Requester::new(first_psn);
+    }
+
+    /// Why it is in the error state.
+    pub fn failure(&self) -> Option<Failure> {
+        self.failure
+    }
+
+    /// Enters the error state for a reason of the driver's.
+    pub fn abort(&mut self) {
+        self.fail(Failure::Flushed);
+    }
+
+    /// For a driver that wants to repeat it unasked.
+    pub fn latest_acknowledgement(&self) -> Option<Packet> {
+        let is_due = self.config.service == Service::Rc && !self.responder.has_answer();
+        is_due.then(|| self.responder.acknowledgement())
+    }
+
     /// The request must suit the service and be no longer than [`Config::max_message`].
     pub fn post_send(&mut self, request: WorkRequest) {
-        match self.has_failed {
+        match self.failure.is_some() {
             true => self.completions.push_back(Completion::Failed(Failure::Flushed)),
             false => self.requester.post(&self.config, request),
         }
     }
 
     pub fn post_receive(&mut self, place: Place, length: u32) {
-        match self.has_failed {
+        match self.failure.is_some() {
             true => self.completions.push_back(Completion::Failed(Failure::Flushed)),
             false => self.responder.post(place, length),
         }
@@ -149,7 +176,7 @@ impl QueuePair {
         is_marked: bool,
         memory: &mut impl Memory,
     ) {
-        if self.has_failed {
+        if self.failure.is_some() {
             return;
         }
         let Self { config, requester, responder, completions, .. } = self;
@@ -259,7 +286,7 @@ impl QueuePair {
     /// Enters the error state: the oldest work gets the reason, and the rest is flushed.
     #[cold]
     fn fail(&mut self, failure: Failure) {
-        self.has_failed = true;
+        self.failure = Some(failure);
         let pending = self.requester.flush() + self.responder.flush();
         let reasons = std::iter::once(failure).chain(std::iter::repeat(Failure::Flushed));
         self.completions.extend(reasons.take(pending).map(Completion::Failed));

@@ -90,6 +90,14 @@ impl Responder {
         })
     }
 
+    /// An acknowledgement of all that has been carried out.
+    pub fn acknowledgement(&self) -> Packet {
+        Packet {
+            count: self.messages,
+            ..Packet::new(Opcode::Acknowledge(Syndrome::Ack), wire_psn(self.expected - 1))
+        }
+    }
+
     /// The next answer, the place of its payload, and whether it has been sent before.
     pub fn transmit(&mut self, config: &Config) -> (Packet, Place, bool) {
         let (sequence, answer) = self.answers.pop_front().expect("asked only when there is an answer");
@@ -253,12 +261,16 @@ impl Responder {
         if !fits {
             return Err(Syndrome::InvalidRequest);
         }
+        let uses_receive = is_send || (position.ends() && memory.has_immediate(payload));
+        if uses_receive && !is_send {
+            self.next_receive(memory)?;
+        }
         memory.store(incoming.place.offset(incoming.filled.into()), packet.length, payload);
         incoming.filled += length;
         self.incoming = (!position.ends()).then_some(incoming);
         if position.ends() {
             self.count_message();
-            if is_send {
+            if uses_receive {
                 self.receives.pop_front();
                 done.push_back(Completion::Received(incoming.filled));
             }
@@ -270,9 +282,21 @@ impl Responder {
         Ok(())
     }
 
-    fn open(&self, is_send: bool, packet: &Packet, memory: &impl Memory) -> Result<Incoming, Syndrome> {
+    fn next_receive(&mut self, memory: &mut impl Memory) -> Result<(Place, u32), Syndrome> {
+        if self.receives.is_empty() {
+            self.receives.extend(memory.draw_receive());
+        }
+        self.receives.front().copied().ok_or(Syndrome::ReceiverNotReady)
+    }
+
+    fn open(
+        &mut self,
+        is_send: bool,
+        packet: &Packet,
+        memory: &mut impl Memory,
+    ) -> Result<Incoming, Syndrome> {
         let (place, capacity) = match is_send {
-            true => *self.receives.front().ok_or(Syndrome::ReceiverNotReady)?,
+            true => self.next_receive(memory)?,
             false if memory.allows(packet.remote, packet.count, false) => (packet.remote, packet.count),
             false => return Err(Syndrome::AccessError),
         };

@@ -64,4 +64,12 @@ pub(crate) trait Memory {
     fn store(&mut self, place: Place, length: u16, payload: u64);
     /// Applies an atomic, and returns the value from before.
     fn apply(&mut self, place: Place, atomic: Atomic) -> u64;
+    /// A receive from elsewhere, such as a shared queue, when a message finds none posted.
+    fn draw_receive(&mut self) -> Option<(Place, u32)> {
+        None
+    }
+    /// Whether an immediate came with this payload. A write that ends so uses up a receive.
+    fn has_immediate(&self, _payload: u64) -> bool {
+        false
+    }
 }

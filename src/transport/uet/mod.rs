@@ -16,6 +16,7 @@ pub(crate) use config::Config;
 pub(crate) use endpoint::{Arrival, Endpoint};
 pub(crate) use entropy::Spraying;
 pub(crate) use header::{
-    Control, Echo, Extent, Mode, NackCode, Opcode, Operation, Peer, Request, Ses, Token,
+    Ack, Control, Echo, Extent, Mode, Nack, NackCode, Opcode, Operation, Peer, Request, Ses, Token,
 };
+pub(crate) use pds::Transmit;
 pub(crate) use ses::{Event, Failure, Placement, Post, Profile, Receive, Refusal, Route, Tag};

@@ -66,15 +66,28 @@ impl<W: Write> Writer<W> {
             length += header.len();
             bytes.splice(..0, header);
         }
-        let packet = RawPcapPacket {
-            ts_sec: time.as_secs() as u32,
-            ts_frac: time.subsec_nanos(),
-            incl_len: bytes.len() as u32,
-            orig_len: length as u32,
-            data: bytes[..].into(),
-        };
-        self.file.write_raw_packet(&packet).map(drop).map_err(failure)
+        record(&mut self.file, time, bytes, length)
     }
+
+    /// A whole frame of the file's medium.
+    pub fn write_bytes(&mut self, time: Duration, frame: &[u8]) -> io::Result<()> {
+        record(&mut self.file, time, &frame[..frame.len().min(self.snap_length)], frame.len())
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.file.flush().map_err(failure)
+    }
+}
+
+fn record(file: &mut PcapWriter<impl Write>, time: Duration, bytes: &[u8], length: usize) -> io::Result<()> {
+    let packet = RawPcapPacket {
+        ts_sec: time.as_secs() as u32,
+        ts_frac: time.subsec_nanos(),
+        incl_len: bytes.len() as u32,
+        orig_len: length as u32,
+        data: bytes.into(),
+    };
+    file.write_raw_packet(&packet).map(drop).map_err(failure)
 }
 
 /// Keeps the system's own words, such as that the disk is full.

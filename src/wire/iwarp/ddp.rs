@@ -45,6 +45,20 @@ impl Ddp {
     pub const UNTAGGED_BYTES: u16 = 18;
     pub const READ_REQUEST_BYTES: u16 = Self::UNTAGGED_BYTES + 28;
     pub const TERMINATE_BYTES: u16 = Self::UNTAGGED_BYTES + 4;
+
+    pub fn name(&self) -> &'static str {
+        const NAMES: [&str; 8] = [
+            "write",
+            "read request",
+            "read response",
+            "send",
+            "send with invalidate",
+            "solicited send",
+            "solicited send with invalidate",
+            "terminate",
+        ];
+        NAMES.get(usize::from(self.opcode)).unwrap_or(&"unknown operation")
+    }
 }
 
 impl Header for Ddp {

@@ -2,5 +2,7 @@
 
 mod ddp;
 pub(crate) mod mpa;
+mod streams;
 
 pub(crate) use ddp::{Ddp, ReadRequest};
+pub(crate) use streams::{Streams, Unit};

@@ -4,9 +4,11 @@
 
 mod pds;
 mod ses;
+mod tss;
 
 pub(crate) use pds::Pds;
 pub(crate) use ses::Ses;
+pub(crate) use tss::Tss;
 
 pub(crate) const PORT: u16 = 4793;
 /// The reference provider sends straight over IP, behind a header of entropy.

@@ -25,6 +25,7 @@ pub(crate) struct Pds {
     pub sack: u64,
     pub state: u64,
     pub nack_code: u8,
+    pub vendor_code: u8,
     /// Of a NACK or a control packet.
     pub payload: u32,
 }
@@ -78,7 +79,7 @@ impl Header for Pds {
         bits.field(7, &mut self.flags);
         if matches!(self.kind, Self::NACK | Self::EXTENDED_NACK) {
             bits.field(8, &mut self.nack_code);
-            bits.reserved(8);
+            bits.field(8, &mut self.vendor_code);
         } else {
             bits.field(16, &mut self.psn_offset);
         }

@@ -25,6 +25,13 @@ pub(crate) struct Ses {
     /// Of the whole message; in a response, how much was modified.
     pub length: u32,
     pub atomic_operation: u8,
+    pub atomic_datatype: u8,
+    /// Of a compare-and-swap.
+    pub compare: u64,
+    pub swap: u64,
+    /// Only the first packet of a message has room for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub header_data: Option<u64>,
 }
 
 impl Ses {
@@ -38,11 +45,13 @@ impl Ses {
     /// The opcodes of requests that are no message of their own.
     pub const NO_OP: u8 = 0;
     pub const READY: u8 = 12;
+    /// The atomic operation that has its operands in the header.
+    pub const COMPARE_SWAP: u8 = 13;
     /// The opcodes of plain, fetching, tagged and tagged fetching atomics.
     const ATOMICS: [u8; 4] = [3, 4, 13, 14];
 
     /// The empty header that follows `pds`, if any does.
-    pub(in crate::wire) fn after(pds: &Pds) -> Option<Self> {
+    pub fn after(pds: &Pds) -> Option<Self> {
         let follows = (Self::SMALL_REQUEST..=Self::SMALL_RESPONSE_WITH_DATA).contains(&pds.next);
         (follows && pds.kind != Pds::CONTROL).then(|| Self { form: pds.next, ..Self::default() })
     }
@@ -52,7 +61,9 @@ impl Ses {
     }
 
     fn request(&mut self, bits: &mut impl Bits) {
-        bits.reserved(6);
+        let mut has_data = self.header_data.is_some();
+        bits.reserved(5);
+        bits.flag(&mut has_data);
         bits.flag(&mut self.ends_message);
         bits.flag(&mut self.starts_message);
         if self.form == Self::REQUEST {
@@ -72,7 +83,8 @@ impl Ses {
         }
         if self.form == Self::REQUEST {
             if self.starts_message {
-                bits.reserved(64);
+                self.header_data =
+                    Some(bits.exchange(64, self.header_data.unwrap_or(0))).filter(|_| has_data);
             } else {
                 bits.reserved(18);
                 bits.field(14, &mut self.payload_length);
@@ -82,7 +94,14 @@ impl Ses {
         }
         if Self::ATOMICS.contains(&self.opcode) {
             bits.field(8, &mut self.atomic_operation);
-            bits.reserved(24);
+            bits.field(8, &mut self.atomic_datatype);
+            bits.reserved(16);
+            if self.atomic_operation == Self::COMPARE_SWAP {
+                for operand in [&mut self.compare, &mut self.swap] {
+                    bits.reserved(64);
+                    bits.field(64, operand);
+                }
+            }
         }
     }
 

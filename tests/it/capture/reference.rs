@@ -64,7 +64,6 @@ fn agrees_with_tshark_on_every_roce_frame() {
         let capture = captures.entry(row["file"].clone()).or_insert_with(|| decoded(&row["file"]));
         let frame = &capture["frame_list"][row["frame.number"].parse::<usize>().unwrap() - 1];
         if row["infiniband.bth.opcode"].is_empty() {
-            assert_eq!(frame["kind"], "other");
             continue;
         }
         let (ip, ipv4_fields) = match row["ip.src"].is_empty() {
@@ -81,6 +80,39 @@ fn agrees_with_tshark_on_every_roce_frame() {
     }
     assert_eq!(compared, 173);
     assert_eq!(captures.values().map(|capture| total(capture, "queue_pairs", "packets")).sum::<u64>(), 173);
+}
+
+#[test]
+#[ignore = "needs RDMALAB_REFERENCE"]
+fn agrees_with_tshark_on_every_iwarp_frame() {
+    let fields = [
+        ("iwarp_mpa.rev", "/revision"),
+        ("iwarp_ddp.last_flag", "/ddp/last"),
+        ("iwarp_rdma.opcode", "/ddp/opcode"),
+        ("iwarp_ddp.stag", "/ddp/tag"),
+        ("iwarp_ddp.tagged_offset", "/ddp/offset"),
+        ("iwarp_ddp.msn", "/ddp/message"),
+        ("iwarp_ddp.mo", "/ddp/offset"),
+        ("iwarp_rdma.sinkstag", "/ddp/read/sink_tag"),
+        ("iwarp_rdma.rdmardsz", "/ddp/read/length"),
+        ("iwarp_rdma.srcto", "/ddp/read/source_offset"),
+    ];
+    let (mut captures, mut segments) = (BTreeMap::new(), 0);
+    for row in csv::Reader::from_path(reference("captures/expected.csv")).unwrap().deserialize() {
+        let row: HashMap<String, String> = row.unwrap();
+        let capture = captures.entry(row["file"].clone()).or_insert_with(|| decoded(&row["file"]));
+        let frame = &capture["frame_list"][row["frame.number"].parse::<usize>().unwrap() - 1];
+        for (field, pointer) in fields.iter().filter(|(field, _)| !row[*field].is_empty()) {
+            let found: Vec<_> = rows(frame, "mpa").iter().map(|unit| ours(unit, pointer)).collect();
+            assert!(row[*field].split(';').all(|value| found.contains(&theirs(value))), "{field} of {frame}");
+        }
+        segments += row["iwarp_rdma.opcode"].split_terminator(';').count() as u64;
+    }
+    assert!(segments > 30);
+    assert_eq!(
+        captures.values().map(|capture| total(capture, "iwarp_streams", "segments")).sum::<u64>(),
+        segments
+    );
 }
 
 #[test]

@@ -114,6 +114,12 @@ impl Endpoint {
         self.senders.round.front.is_some()
     }
 
+    /// The whole of an acknowledgement's count of bytes, of which the wire carries only 24 bits.
+    pub fn widen_received(&mut self, context: u16, low_bits: u32) -> u32 {
+        let known = self.senders.get(context).map_or(0, |sender| sender.received_bytes);
+        known.wrapping_add_signed((low_bits.wrapping_sub(known) << 8) as i32 >> 8)
+    }
+
     /// The next data packet, for a port that is free.
     #[inline]
     pub fn poll_data(&mut self, now: Time) -> Option<Transmit> {

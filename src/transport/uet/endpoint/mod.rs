@@ -94,6 +94,21 @@ impl Endpoint {
         Ok(())
     }
 
+    /// Whether this request of a peer's has begun to arrive, and is neither delivered nor given up.
+    pub fn is_receiving(&mut self, peer: Peer, token: Token) -> bool {
+        self.semantics.is_receiving(peer, token)
+    }
+
+    /// Gives up on an operation of our own that waits for its target, and has nothing left to send.
+    pub fn give_up(&mut self, token: Token) {
+        self.semantics.give_up(token);
+    }
+
+    /// Gives up on a peer's request, and says which receive it had taken.
+    pub fn abandon(&mut self, peer: Peer, token: Token) -> Option<Token> {
+        self.semantics.abandon(peer, token)
+    }
+
     pub fn receive_control(&mut self, now: Time, arrival: Arrival, control: &Control) {
         match *control {
             Control::Ack(ref ack) => {

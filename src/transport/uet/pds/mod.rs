@@ -11,7 +11,8 @@ mod sender;
 mod timers;
 
 pub(super) use receiver::Receiver;
-pub(super) use sender::{Sender, Transmit};
+pub(super) use sender::Sender;
+pub(crate) use sender::Transmit;
 
 /// The most PSNs from the oldest unacknowledged packet to the newest: what an ACK's header can state.
 const PSN_RANGE: u64 = 32_640;

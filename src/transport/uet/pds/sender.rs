@@ -53,7 +53,7 @@ pub(in crate::transport::uet) struct Sender {
     /// The PSN of the latest transmission, if that asked for an acknowledgement.
     pub(super) asking: Option<u64>,
     /// The highest count that the target has reported.
-    pub(super) received_bytes: u32,
+    pub received_bytes: u32,
     /// The base and bitmap of the latest SACK.
     pub(super) last_sack: (u64, u64),
     pub(super) nacks_since_progress: u32,

@@ -142,6 +142,13 @@ impl Semantics {
         self.events.push_back(event);
     }
 
+    pub fn give_up(&mut self, token: Token) {
+        if let Some(&Exchange { post, parts_left: 1, .. }) = self.exchanges.get(&token) {
+            let request = Message::of(&post, Opcode::Request(post.operation), 0..0);
+            self.on_failed(post.route.peer, &request, Failure::RetriesExhausted);
+        }
+    }
+
     fn end_part(&mut self, token: Token) {
         if let Some(exchange) = self.exchanges.get_mut(&token) {
             exchange.parts_left -= 1;

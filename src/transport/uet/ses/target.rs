@@ -199,6 +199,17 @@ impl Semantics {
         }
     }
 
+    pub fn is_receiving(&mut self, peer: Peer, token: Token) -> bool {
+        self.inbound.get_mut(&Key { peer, token, response: false }).is_some()
+    }
+
+    pub fn abandon(&mut self, peer: Peer, token: Token) -> Option<Token> {
+        let key = Key { peer, token, response: false };
+        // One without a buffer is still among the unexpected, and holds no receive.
+        self.inbound.get_mut(&key)?.buffer?;
+        self.inbound.remove(&key)?.receive
+    }
+
     pub fn post_receive(&mut self, receive: Receive) {
         let matching = self.unexpected.iter().position(|(key, tag)| receive.matches(key.peer, *tag));
         let key = matching.and_then(|index| self.unexpected.remove(index));

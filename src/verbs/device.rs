@@ -1,0 +1,87 @@
+//! Devices and protection domains.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use super::engine::{Driver, Handle, Shared, invalid, unsupported};
+use super::{Counters, DeviceConfig, Keys, Transport, iwarp, roce, uet};
+
+/// A network adapter made of sockets. It stays open until it and all that was made from it are dropped.
+#[derive(Clone, Debug)]
+pub struct Device {
+    pub(super) handle: Arc<Handle>,
+    transport: Transport,
+    address: SocketAddr,
+    mtu: u16,
+}
+
+/// Memory and queue pairs that may be used together.
+#[derive(Clone, Debug)]
+pub struct ProtectionDomain {
+    pub(super) handle: Arc<Handle>,
+    pub(super) number: u32,
+}
+
+impl Device {
+    /// Binds the device's socket, and starts its thread.
+    pub fn open(config: DeviceConfig) -> io::Result<Self> {
+        let (faults, transport) = (config.faults, config.transport);
+        if ![faults.loss, faults.duplication, faults.reordering]
+            .iter()
+            .all(|chance| (0.0..=1.0).contains(chance))
+        {
+            return Err(invalid("the chance of a fault must be from 0 to 1"));
+        }
+        if config.address.is_some_and(|address| address.is_unspecified() || address.is_multicast()) {
+            return Err(invalid("a device needs one address of this machine, not a wildcard or a group"));
+        }
+        if config.keys.is_some() && transport != Transport::UltraEthernet {
+            return Err(unsupported("only Ultra Ethernet has encryption"));
+        }
+        let (driver, address): (Box<dyn Driver>, _) = match transport {
+            Transport::Roce => roce::open(&config)?,
+            Transport::Iwarp => iwarp::open(&config)?,
+            Transport::UltraEthernet => uet::open(&config)?,
+        };
+        let shared = Shared::new(&config, address)?;
+        Ok(Self { transport, address, mtu: shared.mtu, handle: Handle::start(shared, driver)? })
+    }
+
+    /// The protocol that it speaks.
+    pub fn transport(&self) -> Transport {
+        self.transport
+    }
+
+    /// Its IP address and UDP port. For iWARP the port is 0.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The most payload in one UDP packet that the interface allows, up to 4,096 bytes.
+    pub fn mtu(&self) -> u16 {
+        self.mtu
+    }
+
+    /// A new protection domain.
+    pub fn protection_domain(&self) -> ProtectionDomain {
+        ProtectionDomain { handle: self.handle.clone(), number: self.handle.lock().hub.shared.next_serial() }
+    }
+
+    /// What it has counted so far.
+    pub fn counters(&self) -> Counters {
+        let engine = self.handle.lock();
+        let counters = engine.hub.shared.counters;
+        Counters { retransmitted: counters.retransmitted + engine.driver.resent_below(), ..counters }
+    }
+
+    /// Replaces the keys of an Ultra Ethernet device that was opened with some, without disturbing its work.
+    pub fn rotate_keys(&self, keys: Keys) -> io::Result<()> {
+        self.handle.lock().driver.rotate_keys(keys)
+    }
+
+    /// Makes sure that the capture is on disk, or says why it is not. Without a capture it does nothing.
+    pub fn flush_capture(&self) -> io::Result<()> {
+        self.handle.lock().hub.shared.tap.as_mut().map_or(Ok(()), |tap| tap.flush())
+    }
+}

@@ -1,0 +1,66 @@
+//! A capture of a device's own traffic. The IP, UDP and TCP headers are made up from the sockets' addresses.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Read};
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::SystemTime;
+
+use crate::wire::capture::{Medium, Writer, is_ours};
+use crate::wire::socket;
+
+/// Of a TCP stream's bytes in one frame.
+const SEGMENT_BYTES: usize = 32 << 10;
+
+pub(in crate::verbs) struct Tap {
+    writer: Writer<BufWriter<File>>,
+    frame: Vec<u8>,
+    /// The first failure, after which nothing more is written.
+    failure: Option<io::Error>,
+}
+
+/// The two ends of a TCP connection, ours first, each with the bytes that it has sent.
+pub(in crate::verbs) struct TcpFlow(pub [(SocketAddr, u32); 2]);
+
+impl Tap {
+    pub fn create(path: &Path) -> io::Result<Self> {
+        let named = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
+        let mut head = Vec::new();
+        if path.is_file() {
+            File::open(path).and_then(|file| file.take(64).read_to_end(&mut head)).map_err(named)?;
+        }
+        if !head.is_empty() && !is_ours(&String::from_utf8_lossy(&head)) {
+            return Err(named(io::Error::new(io::ErrorKind::AlreadyExists, "it is no capture of rdmalab's")));
+        }
+        let writer = Writer::new(BufWriter::new(File::create(path).map_err(named)?), Medium::Ip, u16::MAX)?;
+        Ok(Self { writer, frame: Vec::new(), failure: None })
+    }
+
+    pub fn udp(&mut self, from: SocketAddr, to: SocketAddr, id: u16, bytes: &[u8]) {
+        socket::write_udp(from, to, id, bytes, &mut self.frame);
+        self.record();
+    }
+
+    pub fn tcp(&mut self, TcpFlow(ends): &mut TcpFlow, is_inbound: bool, bytes: &[u8]) {
+        let (from, to) = (usize::from(is_inbound), usize::from(!is_inbound));
+        for part in bytes.chunks(SEGMENT_BYTES) {
+            socket::write_tcp(ends[from], ends[to], part, &mut self.frame);
+            ends[from].1 = ends[from].1.wrapping_add(part.len() as u32);
+            self.record();
+        }
+    }
+
+    fn record(&mut self) {
+        if self.failure.is_none() {
+            let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+            self.failure = self.writer.write_bytes(time, &self.frame).err();
+        }
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        if self.failure.is_none() {
+            self.failure = self.writer.flush().err();
+        }
+        self.failure.as_ref().map_or(Ok(()), |error| Err(io::Error::new(error.kind(), error.to_string())))
+    }
+}

@@ -1,0 +1,102 @@
+//! Registered memory.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::engine::{Handle, Region, invalid};
+use super::{Access, ProtectionDomain, Remote, Slice};
+
+/// Memory that work requests and peers can name by key. Dropping it ends all access at once.
+///
+/// Peers may change it at any time, so it is never lent out: bytes are copied in and out.
+#[derive(Debug)]
+pub struct MemoryRegion {
+    handle: Arc<Handle>,
+    key: u32,
+    address: u64,
+    length: usize,
+}
+
+impl ProtectionDomain {
+    /// Allocates and registers `length` zeros. Their addresses count from 0.
+    pub fn register(&self, length: usize, access: Access) -> io::Result<MemoryRegion> {
+        Ok(self.insert(Region::allocate(self.number, length, access)?, 0, length))
+    }
+
+    /// Registers memory that the caller owns. Requests and peers know its first byte as `address`.
+    ///
+    /// # Safety
+    ///
+    /// Until the region is dropped, the bytes must stay valid to read, and to write if `access` has a right to
+    /// write or [`MemoryRegion::write`] is called. Any thread may use them while work or a peer does, so no
+    /// reference to those bytes may exist then.
+    pub unsafe fn register_foreign(
+        &self,
+        start: *mut u8,
+        length: usize,
+        address: u64,
+        access: Access,
+    ) -> io::Result<MemoryRegion> {
+        if (start.is_null() && length > 0) || address.checked_add(length as u64).is_none() {
+            return Err(invalid("the memory is null, or its addresses wrap around"));
+        }
+        // SAFETY: the caller promises the same.
+        Ok(self.insert(
+            unsafe { Region::borrow(self.number, start, length, address, access) },
+            address,
+            length,
+        ))
+    }
+
+    fn insert(&self, region: Region, address: u64, length: usize) -> MemoryRegion {
+        let shared = &mut self.handle.lock().hub.shared;
+        let key = shared.regions.insert(region, &mut shared.secrets);
+        MemoryRegion { handle: self.handle.clone(), key, address, length }
+    }
+}
+
+impl MemoryRegion {
+    /// These bytes, for a work request.
+    ///
+    /// # Panics
+    ///
+    /// If they are not all inside, or are 4 GiB or more.
+    pub fn slice(&self, bytes: Range<usize>) -> Slice {
+        assert!(bytes.start <= bytes.end && bytes.end <= self.length, "{bytes:?} is outside the region");
+        let length = bytes.len().try_into().expect("a slice is shorter than 4 GiB");
+        Slice { key: self.key, address: self.address + bytes.start as u64, length }
+    }
+
+    /// What a peer needs to reach the byte at `offset`. The key is unpredictable.
+    pub fn remote(&self, offset: usize) -> Remote {
+        Remote { key: self.key, address: self.address.wrapping_add(offset as u64) }
+    }
+
+    /// Copies bytes out, from `offset` on.
+    ///
+    /// # Panics
+    ///
+    /// If they are not all inside.
+    pub fn read(&self, offset: usize, bytes: &mut [u8]) {
+        let is_inside = self.handle.lock().hub.shared.regions.copy_out(self.remote(offset), bytes);
+        assert!(is_inside, "{} bytes from {offset} are outside the region", bytes.len());
+    }
+
+    /// Copies bytes in, from `offset` on.
+    ///
+    /// # Panics
+    ///
+    /// If they are not all inside.
+    pub fn write(&self, offset: usize, bytes: &[u8]) {
+        let is_inside = self.handle.lock().hub.shared.regions.copy_in(self.remote(offset), bytes);
+        assert!(is_inside, "{} bytes from {offset} are outside the region", bytes.len());
+    }
+}
+
+impl Drop for MemoryRegion {
+    fn drop(&mut self) {
+        self.handle.lock().hub.shared.regions.remove(self.key);
+    }
+}

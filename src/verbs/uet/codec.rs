@@ -1,0 +1,197 @@
+//! The transport's headers to and from the wire's.
+//!
+//! Public sources leave some things open, and these are our own choices: the job id extends the message id to
+//! 32 bits, resource index 1 marks a restarted send, and a NACK's vendor code tells two refusals apart.
+
+use crate::transport::uet::{
+    Ack, Control, Echo, Extent, Mode, Nack, NackCode, Opcode, Operation, Request, Ses, Transmit,
+};
+use crate::wire::uet::{self as wire, Pds};
+
+const MARKED: u8 = 0x20;
+/// The same bit, in a control packet.
+const ORDERED: u8 = 0x20;
+const ACK_REQUESTED: u8 = 0x08;
+/// The same bit, in an ACK.
+const ANSWERS_PROBE: u8 = 0x08;
+const SYN: u8 = 0x04;
+const SYN_OFFSET: u16 = 0xfff;
+const CLOSE: u8 = 4;
+const PROBE: u8 = 6;
+const RESTARTED: u16 = 1;
+const WITH_DATA: u8 = 2;
+const SUCCESS: u8 = 1;
+
+/// Each with its plain and its tagged code.
+const OPCODES: [(Opcode, [u8; 2]); 8] = [
+    (Opcode::NoOp, [wire::Ses::NO_OP; 2]),
+    (Opcode::Request(Operation::Write), [1; 2]),
+    (Opcode::Request(Operation::Read), [2; 2]),
+    (Opcode::Request(Operation::Atomic), [3; 2]),
+    (Opcode::Request(Operation::FetchingAtomic), [4; 2]),
+    (Opcode::Request(Operation::Send), [5, 9]),
+    (Opcode::Request(Operation::DeferrableSend), [8, 11]),
+    (Opcode::Ready, [wire::Ses::READY; 2]),
+];
+
+/// Each with its code and vendor code.
+const NACKS: [(NackCode, (u8, u8)); 6] = [
+    (NackCode::NoResources, (0x04, 0)),
+    (NackCode::Deferred, (0x07, 0)),
+    (NackCode::OutOfOrder { gap: 0 }, (0x0d, 0)),
+    (NackCode::UnknownContext, (0x0e, 0)),
+    (NackCode::Unsupported, (0, 1)),
+    (NackCode::BadAddress, (0, 2)),
+];
+
+fn flag(is_set: bool, mask: u8) -> u8 {
+    if is_set { mask } else { 0 }
+}
+
+fn request_to_wire(request: &Request, kind: u8, next: u8) -> Pds {
+    let flags = flag(request.retransmitted, Pds::RETRANSMITTED)
+        | flag(request.ack_requested, ACK_REQUESTED)
+        | flag(request.syn, SYN)
+        | flag(kind == Pds::CONTROL && request.mode == Mode::Rod, ORDERED);
+    let Request { psn, source, destination, .. } = *request;
+    Pds { kind, next, flags, psn, source, destination, ..Pds::default() }
+}
+
+pub(super) fn request_from_wire(pds: &Pds) -> Request {
+    let is_ordered = pds.kind == Pds::ROD || (pds.kind == Pds::CONTROL && pds.flags & ORDERED != 0);
+    let syn = pds.flags & SYN != 0;
+    Request {
+        mode: if is_ordered { Mode::Rod } else { Mode::Rud },
+        psn: pds.psn,
+        source: pds.source,
+        destination: pds.destination & if syn { SYN_OFFSET } else { u16::MAX },
+        syn,
+        retransmitted: pds.flags & Pds::RETRANSMITTED != 0,
+        ack_requested: pds.flags & ACK_REQUESTED != 0,
+        credit_target: 0,
+    }
+}
+
+pub(super) fn data_to_wire(Transmit { request, ses, .. }: &Transmit) -> (Pds, wire::Ses) {
+    let listed = match ses.opcode {
+        Opcode::Remainder => Opcode::Request(Operation::Send),
+        Opcode::Request(Operation::CompareAndSwap) => Opcode::Request(Operation::FetchingAtomic),
+        opcode => opcode,
+    };
+    let (form, opcode) = match OPCODES.iter().find(|(known, _)| *known == listed) {
+        Some((_, codes)) => (wire::Ses::REQUEST, codes[usize::from(ses.tag.is_some())]),
+        None => (wire::Ses::RESPONSE_WITH_DATA, WITH_DATA),
+    };
+    let header = wire::Ses {
+        form,
+        opcode,
+        return_code: SUCCESS,
+        starts_message: ses.offset == 0,
+        ends_message: ses.payload == 0 || ses.offset + u64::from(ses.payload) >= ses.remote.length,
+        message_id: ses.token as u16,
+        job: ses.token >> 16,
+        resource_index: if ses.opcode == Opcode::Remainder { RESTARTED } else { 0 },
+        buffer_offset: ses.remote.offset,
+        key: ses.tag.unwrap_or(ses.remote.region.into()),
+        payload_length: ses.payload,
+        message_offset: ses.offset as u32,
+        length: ses.remote.length as u32,
+        ..wire::Ses::default()
+    };
+    (request_to_wire(request, if request.mode == Mode::Rod { Pds::ROD } else { Pds::RUD }, form), header)
+}
+
+pub(super) fn ses_from_wire(header: &wire::Ses, payload: u16) -> Option<Ses> {
+    let (opcode, is_tagged) = match header.form {
+        wire::Ses::RESPONSE_WITH_DATA => (Opcode::Response, false),
+        wire::Ses::REQUEST => {
+            let (opcode, [plain, _]) = OPCODES.iter().find(|(_, codes)| codes.contains(&header.opcode))?;
+            (*opcode, header.opcode != *plain)
+        }
+        _ => return None,
+    };
+    let opcode = match opcode {
+        Opcode::Request(Operation::Send) if header.resource_index == RESTARTED => Opcode::Remainder,
+        Opcode::Request(Operation::FetchingAtomic) if header.atomic_operation == wire::Ses::COMPARE_SWAP => {
+            Opcode::Request(Operation::CompareAndSwap)
+        }
+        opcode => opcode,
+    };
+    // No region has the key 0, and those with the top bit set are the driver's own.
+    let region = i32::try_from(header.key).map_or(0, i32::cast_unsigned);
+    Some(Ses {
+        opcode,
+        token: header.job << 16 | u32::from(header.message_id),
+        tag: is_tagged.then_some(header.key),
+        remote: Extent { region, offset: header.buffer_offset, length: header.length.into() },
+        offset: header.message_offset.into(),
+        payload,
+    })
+}
+
+/// `None` for what belongs to credits and RUDI, which are not used on sockets.
+pub(super) fn control_to_wire(control: &Control) -> Option<Pds> {
+    let blank = |kind, destination, psn| Pds { kind, destination, psn, ..Pds::default() };
+    Some(match *control {
+        // The wire counts from the last PSN that has come, and the transport from the first that has not.
+        Control::Ack(ack) => Pds {
+            flags: flag(ack.marked, MARKED)
+                | flag(ack.echo == Echo::Retransmission, Pds::RETRANSMITTED)
+                | flag(ack.echo == Echo::Probe, ANSWERS_PROBE),
+            psn_offset: ack.answered_offset.wrapping_add(1) as u16,
+            source: ack.source,
+            sack_offset: ack.sack_offset.wrapping_add(1) as u16,
+            sack: u64::from_le_bytes(ack.sack),
+            state: u64::from(ack.received_bytes & 0xff_ffff) << 16 | u64::from(ack.out_of_order),
+            ..blank(Pds::ACK_WITH_STATE, ack.destination, ack.expected.wrapping_sub(1))
+        },
+        Control::Nack(Nack { destination, psn, code, .. }) => {
+            let is_same = |known: &NackCode| std::mem::discriminant(known) == std::mem::discriminant(&code);
+            let (_, (nack_code, vendor_code)) = *NACKS.iter().find(|(known, _)| is_same(known))?;
+            let payload = if let NackCode::OutOfOrder { gap } = code { gap.into() } else { 0 };
+            Pds { nack_code, vendor_code, payload, ..blank(Pds::NACK, destination, psn) }
+        }
+        Control::Probe(request) => request_to_wire(&request, Pds::CONTROL, PROBE),
+        Control::Close { request, aborted } => {
+            Pds { payload: aborted.into(), ..request_to_wire(&request, Pds::CONTROL, CLOSE) }
+        }
+        Control::Closed { destination, psn } => blank(Pds::ACK, destination, psn),
+        Control::RudiResponse { .. } | Control::CreditRequest(_) | Control::Credit { .. } => return None,
+    })
+}
+
+/// An acknowledgement's count of bytes has only its low 24 bits.
+pub(super) fn control_from_wire(pds: &Pds) -> Option<Control> {
+    let Pds { destination, psn, .. } = *pds;
+    Some(match (pds.kind, pds.next) {
+        (Pds::ACK_WITH_STATE, _) => Control::Ack(Ack {
+            source: pds.source,
+            destination,
+            expected: psn.wrapping_add(1),
+            answered_offset: pds.psn_offset.wrapping_sub(1) as i16,
+            sack_offset: pds.sack_offset.wrapping_sub(1) as i16,
+            sack: pds.sack.to_le_bytes(),
+            received_bytes: (pds.state >> 16) as u32 & 0xff_ffff,
+            out_of_order: pds.state as u16,
+            marked: pds.flags & MARKED != 0,
+            echo: match pds.flags {
+                flags if flags & ANSWERS_PROBE != 0 => Echo::Probe,
+                flags if flags & Pds::RETRANSMITTED != 0 => Echo::Retransmission,
+                _ => Echo::First,
+            },
+        }),
+        (Pds::NACK, _) => {
+            let code = match NACKS.iter().find(|(_, codes)| *codes == (pds.nack_code, pds.vendor_code))?.0 {
+                NackCode::OutOfOrder { .. } => NackCode::OutOfOrder { gap: pds.payload as u16 },
+                code => code,
+            };
+            Control::Nack(Nack { destination, psn, code, marked: false })
+        }
+        (Pds::CONTROL, PROBE) => Control::Probe(request_from_wire(pds)),
+        (Pds::CONTROL, CLOSE) => {
+            Control::Close { request: request_from_wire(pds), aborted: pds.payload != 0 }
+        }
+        (Pds::ACK, _) => Control::Closed { destination, psn },
+        _ => return None,
+    })
+}
