@@ -89,6 +89,7 @@ struct Reader {
     ranks: u32,
     /// Whether one file stands for every rank.
     is_replicated: bool,
+    keeps_control: bool,
     groups: Groups,
     communicators: BTreeMap<String, Communicator>,
     script: Script,
@@ -96,16 +97,23 @@ struct Reader {
     dangling: usize,
 }
 
-/// With `replicas`, so many ranks all run the one file. Also gives warnings.
+pub(crate) struct Options {
+    pub groups: Groups,
+    /// So many ranks all run the one file.
+    pub replicas: Option<u32>,
+    pub keeps_control: bool,
+}
+
+/// Also gives warnings.
 pub(crate) fn read(
     files: &[PathBuf],
-    groups: Groups,
-    replicas: Option<u32>,
+    Options { groups, replicas, keeps_control }: Options,
 ) -> Result<(Script, Vec<String>)> {
     let (ranks, is_replicated) = (replicas.unwrap_or(files.len() as u32), replicas.is_some());
     let mut reader = Reader {
         ranks,
         is_replicated,
+        keeps_control,
         groups,
         communicators: BTreeMap::new(),
         script: Script::default(),
@@ -175,7 +183,7 @@ impl Reader {
                 };
                 program.order(Edge { before: *ids.get(need).ok_or_else(lacking)?, after, at_start: false });
             }
-            for need in &node.control_needs {
+            for need in node.control_needs.iter().filter(|_| self.keeps_control) {
                 match ids.get(need) {
                     Some(&before) => program.order(Edge { before, after, at_start: false }),
                     None => drop(dangling.insert(need)),
@@ -183,12 +191,15 @@ impl Reader {
             }
         }
         self.dangling += dangling.len();
-        program.seal().map_err(|cycle| {
-            Error::input(
-                format!("the trace has a cycle: {}", cycle.description),
-                "remove one of these dependencies",
-            )
-        })
+        let remedy = match self.keeps_control && nodes.iter().any(|node| !node.control_needs.is_empty()) {
+            true => {
+                "remove one of these; PyTorch's control dependencies are only its call stack, and `control_dependencies = false` leaves them out"
+            }
+            false => "remove one of these dependencies",
+        };
+        program
+            .seal()
+            .map_err(|cycle| Error::input(format!("the trace has a cycle: {}", cycle.description), remedy))
     }
 
     /// The next collective of a group, which must be what its other members have in that place.

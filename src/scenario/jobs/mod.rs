@@ -54,6 +54,7 @@ struct Section {
     file: Option<String>,
     groups: Option<String>,
     replicate: Option<bool>,
+    control_dependencies: Option<bool>,
     scale: Option<f64>,
 }
 
@@ -133,7 +134,7 @@ impl Pattern {
         let own: &[&str] = match (self, self.collective()) {
             (Self::Goal, _) => return [&COMMON[..], &["file"]].concat(),
             (Self::Training, _) => &training::KEYS,
-            (Self::Chakra, _) => &["file", "groups", "replicate"],
+            (Self::Chakra, _) => &["file", "groups", "replicate", "control_dependencies"],
             (Self::Simai, _) => &["file", "scale"],
             (Self::Barrier, _) => &[],
             (_, Some(collective)) if collective.has_root() => &["size", "up_to", "factor", "root"],

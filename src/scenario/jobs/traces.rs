@@ -48,8 +48,12 @@ impl Jobs<'_> {
                     .groups
                     .as_mut()
                     .map(|name| chakra::read_groups(&document.input(name, &mut self.inputs)?));
+                let (groups, keeps_control) = (
+                    groups.transpose()?.unwrap_or_default(),
+                    *section.control_dependencies.get_or_insert(true),
+                );
                 let (script, warnings) =
-                    chakra::read(&files, groups.transpose()?.unwrap_or_default(), replicas)?;
+                    chakra::read(&files, chakra::Options { groups, replicas, keeps_control })?;
                 self.inputs.extend(files);
                 self.warnings.extend(warnings);
                 Ok(script)

@@ -88,9 +88,9 @@ impl<'g> Role<'g> {
         matches!(self.shape, Shape::Tree { .. })
     }
 
-    /// The only peer to which a ring's member sends.
-    pub fn next_in_ring(&self) -> Option<u32> {
-        if let Shape::Ring { next, .. } = self.shape { Some(next) } else { None }
+    /// In a ring, the only peers from which it receives and to which it sends.
+    pub fn neighbours(&self) -> Option<(u32, u32)> {
+        if let Shape::Ring { previous, next, .. } = self.shape { Some((previous, next)) } else { None }
     }
 
     /// The steps taken, of `half` that add up and as many that hand out.

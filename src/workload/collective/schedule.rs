@@ -67,6 +67,11 @@ impl<'g> Schedule<'g> {
         Self { group, rounds: role.rounds().into(), role, share, blocks, depth, lag, turn: 0 }
     }
 
+    /// The peer from which it receives, if it is known to have only one.
+    pub fn only_source(&self) -> Option<Rank> {
+        self.role.neighbours().map(|(previous, _)| self.group.ranks[previous as usize])
+    }
+
     /// Adds the next turn's transfers, if there is a next turn.
     pub fn advance(&mut self, queue: &mut VecDeque<Transfer>) -> bool {
         let turns = self.blocks * self.rounds;
@@ -98,9 +103,9 @@ impl<'g> Schedule<'g> {
             let bytes = (u128::from(length) * u128::from(shards)).div_ceil(count) as u64;
             note(self.group.ranks[member as usize], bytes, (messages * self.blocks).min(bytes));
         };
-        match self.role.next_in_ring() {
+        match self.role.neighbours() {
             _ if length == 0 || self.rounds == 0 => {}
-            Some(next) => note(next, self.rounds, self.rounds),
+            Some((_, next)) => note(next, self.rounds, self.rounds),
             None => {
                 for round in 0..self.rounds as u32 {
                     self.role.round(round, &mut |member, action, shards| {

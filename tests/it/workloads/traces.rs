@@ -203,6 +203,14 @@ fn published_samples_run_or_are_refused_for_what_they_lack() {
         assert_eq!(job(star(pattern, file), "network_bytes"), f64::from(bytes), "{file}");
     }
     star("chakra", "feeder_tests_trace.tar.gz").refused(&["tar archive"]);
+    let mut unpack = std::process::Command::new("tar");
+    unpack.arg("xzf").arg(reference("formats/chakra/feeder_tests_trace.tar.gz")).current_dir(lab.path(""));
+    assert!(unpack.status().unwrap().success());
+    let pytorch = |keys| replay(&lab, &format!("pattern = 'chakra'\nfile = 'tests/data'\n{keys}"));
+    pytorch("").refused(&["one rank only"]);
+    pytorch("replicate = true")
+        .refused(&["`aten::mul(0) (node 3317)` waits for", "control_dependencies = false"]);
+    assert_eq!(job(pytorch("replicate = true\ncontrol_dependencies = false"), "ranks"), 16.0);
     let spectrum =
         format!("file = {:?}", reference("formats/simai/topology/Spectrum-X_128g_8gps_400Gbps_A100"));
     assert_eq!(

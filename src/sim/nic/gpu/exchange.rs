@@ -34,6 +34,8 @@ impl Counts {
 struct Channel<'p> {
     schedule: Schedule<'p>,
     coming: VecDeque<Transfer>,
+    /// How many transfers to know in advance. Only grants need more than one.
+    lookahead: usize,
     /// How many of `coming` have had their grant or need none, and how many grants that leaves open.
     cleared: usize,
     open_grants: u32,
@@ -75,7 +77,12 @@ impl<'p> Exchanges<'p> {
         tag: u32,
         started: Time,
     ) -> Option<Running<'p>> {
+        let (job, me) = (self.job, self.id.1);
+        let grants = |schedule: &Schedule<'_>| {
+            job.clear_to_send && schedule.only_source().is_none_or(|peer| job.are_apart(me, peer))
+        };
         let channel = |schedule| Channel {
+            lookahead: if grants(&schedule) { 3 * job.calls[call as usize].1.slots as usize } else { 1 },
             schedule,
             coming: VecDeque::new(),
             cleared: 0,
@@ -112,8 +119,7 @@ impl<'p> Exchanges<'p> {
         let message = |kind, channel, bytes| Message { kind, job: job_id, channel, from: me, tag, bytes };
         let needs_grant = |peer| job.clear_to_send && job.are_apart(me, peer);
         loop {
-            while channel.coming.len() < 3 * slots as usize && channel.schedule.advance(&mut channel.coming) {
-            }
+            while channel.coming.len() < channel.lookahead && channel.schedule.advance(&mut channel.coming) {}
             while let Some(&Transfer { peer, action, .. }) = channel.coming.get(channel.cleared) {
                 if action != Action::Send && needs_grant(peer) {
                     if channel.open_grants == slots {

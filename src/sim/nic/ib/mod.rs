@@ -260,7 +260,12 @@ impl Transport for Connections {
             host.on_placed(&mut connection.tally, packet, placed.bytes);
             connection.tally.misplaced += placed.strays;
             if let Some(stream) = &mut connection.stream {
-                host.on_arrived(id, stream.advance(header.pair, placed.bytes));
+                stream.advance(header.pair, placed.bytes);
+                // Only a packet that ends a write, as one that asks for an ACK may, or fills a gap can complete a message.
+                let ib::Packet { ack_request, length, .. } = header.expand();
+                if ack_request || placed.bytes != u64::from(length) {
+                    host.on_arrived(id, stream.newly_in_order());
+                }
             } else if connection.tally.placed == connection.bytes {
                 host.on_received(id);
                 // Nothing tells the sender of an unreliable flow, so it ends here.

@@ -47,13 +47,17 @@ impl Stream {
     /// A queue pair's oldest request is complete. Gives the bytes that are thereby acknowledged in order.
     pub fn on_completion(&mut self, pair: u8) -> u64 {
         let length = self.lanes[usize::from(pair)].lengths.pop_front().unwrap_or(0);
-        self.advance(pair, length.into())
+        self.advance(pair, length.into());
+        self.newly_in_order()
     }
 
-    /// A queue pair has done `bytes` more. Gives the bytes of the stream that are thereby done in order.
     #[inline]
-    pub fn advance(&mut self, pair: u8, bytes: u64) -> u64 {
+    pub fn advance(&mut self, pair: u8, bytes: u64) {
         self.lanes[usize::from(pair)].done += bytes;
+    }
+
+    /// The bytes of the stream that have been done in order since the last call.
+    pub fn newly_in_order(&mut self) -> u64 {
         let pairs = self.lanes.len() as u64;
         let first_missing =
             |(lane, pair): (&Lane, u64)| (lane.done / STRIPE * pairs + pair) * STRIPE + lane.done % STRIPE;
