@@ -13,6 +13,8 @@ use crate::units::{Span, Time};
 
 pub(crate) const MAX_CHANNELS: u16 = 512;
 const MAX_PLANES: usize = 16;
+/// Inside servers. On the network, the limit on packets comes first.
+const MAX_MESSAGES: u64 = 1 << 40;
 /// Marks the channel on which another channel's clear-to-send messages come back.
 pub(crate) const GRANTS: u16 = 1 << 15;
 pub(crate) const GRANT_BYTES: u64 = 64;
@@ -223,6 +225,12 @@ impl Job {
             if count as u64 > MAX_FLOWS {
                 return Err(too_many());
             }
+        }
+        if volume.scale_up_messages > MAX_MESSAGES {
+            return Err(Error::input(
+                "the job is beyond the limit of 2^40 messages",
+                "check the size, `chunk` and `repeat`",
+            ));
         }
         self.flows = flows.len() - connections.len()..flows.len();
         (self.connections, self.volume) = (connections, volume);

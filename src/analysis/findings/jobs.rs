@@ -46,6 +46,7 @@ fn unfinished(run: &Analysis, job: &Job, ranks: &[RankRecord], result: &JobResul
         [first @ .., last] if chain.len() > MAX_TOLD => {
             format!("{}; and, further on, {last}", first[..MAX_TOLD - 1].join("; "))
         }
+        [] => "their work outlasts the 213 days that the clock can count".to_owned(),
         all => all.join("; "),
     };
     let (cause, advice) = match failed {

@@ -60,7 +60,8 @@ impl Straggler {
             let total = lost
                 .entry((end, if reached == ends.destination { reached } else { ends.source }))
                 .or_default();
-            *total = (*total + time).min(duration);
+            // A slow link costs each connection in turn, while in a queue they wait side by side.
+            *total = if is_faulty(end) { *total + time } else { time.max(*total) }.min(duration);
         }
         // Where the job's own messages meet on their last link, nothing but the collective is to blame.
         let mut inbound = BTreeMap::<NodeId, u64>::new();

@@ -2,6 +2,7 @@
 
 use crate::support::{assert_within, simulate};
 
+/// The measurements are at 8 GiB. The model gains under 1% from here to there, in 32 times the time.
 fn bus_bandwidth(settings: &[&str]) -> f64 {
     let size = ["traffic.0.size=256MiB", "traffic.0.up_to=256MiB"];
     simulate("all-reduce", &[&size[..], settings].concat())
