@@ -48,7 +48,7 @@ impl Case {
             for (queue, member) in queues.iter_mut().zip(0..) {
                 let (mut schedule, mut peers) =
                     (Schedule::new(&recipe, &self.group, member, self.root, channel), BTreeSet::new());
-                schedule.survey(|peer, _, _| drop(peers.insert(peer)));
+                schedule.survey(|peer, _, _| peers.extend([peer]));
                 while schedule.advance(queue) {}
                 assert!(queue.iter().all(|sent| sent.action != Action::Send || peers.contains(&sent.peer)));
             }

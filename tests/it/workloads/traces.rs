@@ -231,5 +231,5 @@ fn published_samples_run_or_are_refused_for_what_they_lack() {
     assert!(
         large("check", 1152, "").with_status(0).json()["estimate"]["cpu_seconds"].as_f64().unwrap() > 3600.0
     );
-    assert_eq!(job(large("run", 48, "ranks = 384\nscale = 1e-7"), "ranks"), 384.0);
+    assert_eq!(job(large("run", 48, "ranks = 384\nscale = 1e-7\nclear_to_send = false"), "ranks"), 384.0);
 }

@@ -73,7 +73,8 @@ impl Mailbox {
     /// The message is whole. Gives the receive that this completes.
     pub fn deliver(&mut self, letter: usize) -> Option<WorkId> {
         self.letters[letter].is_whole = true;
-        self.letters[letter].receive.inspect(|_| drop(self.letters.remove(letter)))
+        self.letters[letter].receive?;
+        self.letters.remove(letter).receive
     }
 
     pub fn waits(&self) -> impl Iterator<Item = Wait> {
