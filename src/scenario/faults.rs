@@ -98,6 +98,12 @@ impl Faults {
         self.slow_spells(end).map(|(_, rate)| rate).min()
     }
 
+    /// The lowest rate of a direction that is degraded for some of the time `during`.
+    pub fn slowest_rate_during(&self, end: End, during: Range<Time>) -> Option<Rate> {
+        let overlaps = |period: &Range<Time>| period.start < during.end && during.start < period.end;
+        self.slow_spells(end).filter(|(period, _)| overlaps(period)).map(|(_, rate)| rate).min()
+    }
+
     /// The rate of a direction that is degraded at `time`.
     pub fn rate_at(&self, end: End, time: Time) -> Option<Rate> {
         self.slow_spells(end).filter(|(period, _)| period.contains(&time)).map(|(_, rate)| rate).min()

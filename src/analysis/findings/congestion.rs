@@ -9,7 +9,7 @@ use crate::analysis::Analysis;
 use crate::scenario::fabric::SwitchChoice;
 use crate::sim::Tally;
 use crate::topology::End;
-use crate::units::{Bytes, Span, counted, grouped};
+use crate::units::{Bytes, Rate, Span, counted, grouped};
 
 const INCAST_SENDERS: usize = 3;
 /// A port collides when, while it queues, the links beside it carry less than this share of its load.
@@ -32,6 +32,8 @@ struct Hotspot<'a> {
     /// The most hosts whose flows were slowed here at one time.
     senders: usize,
     class: Class,
+    /// Its lowest rate, if it was degraded while these flows ran.
+    degraded: Option<Rate>,
 }
 
 pub(super) fn find(run: &Analysis) -> Vec<Finding> {
@@ -75,8 +77,11 @@ impl<'a> Hotspot<'a> {
     fn new(run: &Analysis, port: End, losses: &'a [Loss]) -> Self {
         let topology = &run.plan.topology;
         let senders = most_senders(run, losses);
-        let is_routed_blindly =
-            !run.plan.fabric.spreads_flows() && run.plan.faults.slowest_rate(port).is_none();
+        let degraded = losses
+            .iter()
+            .filter_map(|loss| run.plan.faults.slowest_rate_during(port, loss.from..loss.until))
+            .min();
+        let is_routed_blindly = !run.plan.fabric.spreads_flows() && degraded.is_none();
         // A rival may have been slowed more elsewhere, and so not be among the losses.
         let has_rivals = senders > 1
             || run.record.port(port).bytes > run.record.flows[losses[0].flow as usize].sent * 3 / 2;
@@ -90,7 +95,7 @@ impl<'a> Hotspot<'a> {
             }
             _ => Class::Bottleneck,
         };
-        Self { port, losses, cost: cost(losses.iter()), senders, class }
+        Self { port, losses, cost: cost(losses.iter()), senders, class, degraded }
     }
 
     fn queue(&self, run: &Analysis) -> Bytes {
@@ -171,7 +176,15 @@ fn finding(run: &Analysis, kind: &'static str, mut message: String, spots: &[&Ho
         })
     };
     if spots.len() > 1 {
-        message += &format!(" The same happened at {}.", counted(spots.len() - 1, "other port"));
+        let others = counted(spots.len() - 1, "other port");
+        message +=
+            &match (spots[0].degraded, spots[1..].iter().filter(|spot| spot.degraded.is_some()).count()) {
+                (None, _) => format!(" The same happened at {others}."),
+                (_, 0) => format!(" Flows also lost time at {others}, at full rate."),
+                (_, degraded) => {
+                    format!(" Flows also lost time at {others} ({} degraded).", grouped(degraded))
+                }
+            };
     }
     let evidence = json!({ "port_count": spots.len(), "ports": spots.iter().take(LISTED_PORTS).map(port).collect::<Vec<Value>>() });
     let ports = spots.iter().take(LISTED_PORTS).map(|spot| spot.port).collect();
@@ -233,7 +246,7 @@ fn bottleneck(run: &Analysis, spots: &[&Hotspot<'_>]) -> Finding {
     let used = use_during(run, spot.port, worst)
         .map(|used| format!(", while {:.0}% used", 100.0 * used))
         .unwrap_or_default();
-    let degraded = run.plan.faults.slowest_rate(spot.port);
+    let degraded = spot.degraded;
     let queue = if topology.node(spot.port.node).is_host() {
         String::new()
     } else {

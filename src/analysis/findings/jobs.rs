@@ -114,7 +114,7 @@ fn chain(run: &Analysis, job: &Job, ranks: &[RankRecord], first: Option<&RankRec
 fn straggler(run: &Analysis, job: &JobResult) -> Option<Finding> {
     let straggler = job.straggler.as_ref()?;
     let (end, port) = (straggler.end, run.record.port(straggler.end));
-    let (cause, advice) = match run.plan.faults.slowest_rate(end) {
+    let (cause, advice) = match straggler.degraded {
         Some(rate) => (
             format!("ran at {rate} instead of {}", run.plan.topology.cable(end).rate),
             "Mend the link, or place the job elsewhere.",
@@ -126,19 +126,26 @@ fn straggler(run: &Analysis, job: &JobResult) -> Option<Finding> {
             format!("had to replay {}", counted(port.replayed, "packet")),
             "Mend the link, or place the job elsewhere.",
         ),
+        None if straggler.lacks_nics => (
+            format!(
+                "serves a server with fewer of the job's NICs than others have, and queued up to {}",
+                Bytes(port.peak_queue)
+            ),
+            "Give the job the same number of ranks in each server.",
+        ),
         None => (
             format!("was shared, and queued up to {}", Bytes(port.peak_queue)),
             "Spread the load with adaptive routing or more channels, or place the job so that less of its traffic meets there.",
         ),
     };
+    // The delays of several connections can add up to more than the job took.
+    let effect = match straggler.late_us < job.duration.as_micros() {
+        true => format!("made its messages {} late in", Span::from_seconds(straggler.late_us / 1e6)),
+        false => "kept its messages late throughout".to_owned(),
+    };
     let message = format!(
-        "The straggler of `{}` is rank {} ({}): {} {cause}, which made its messages {} late in a job of {}.",
-        job.name,
-        straggler.rank,
-        straggler.host,
-        straggler.link,
-        Span::from_seconds(straggler.late_us / 1e6),
-        job.duration
+        "The straggler of `{}` is rank {} ({}): {} {cause}, which {effect} a job of {}.",
+        job.name, straggler.rank, straggler.host, straggler.link, job.duration
     );
     let finding = Finding::new("straggler", message, json!({ "job": job.name, "straggler": straggler }));
     Some(Finding { ports: vec![end], ..finding.costing(straggler.late_us).advise(advice, []) })

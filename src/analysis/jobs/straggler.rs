@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::scenario::Plan;
 use crate::sim::{self, Record};
 use crate::topology::{End, NodeId};
-use crate::units::Span;
+use crate::units::{Rate, Span};
 use crate::workload::collective::Rank;
 use crate::workload::{FlowId, Job};
 
@@ -28,6 +28,12 @@ pub(crate) struct Straggler {
     pub late_us: f64,
     #[serde(skip)]
     pub end: End,
+    /// The link's lowest rate, if it was degraded while the job ran.
+    #[serde(skip)]
+    pub degraded: Option<Rate>,
+    /// The link leads to a server whose few NICs do the work that other servers share among more.
+    #[serde(skip)]
+    pub lacks_nics: bool,
 }
 
 impl Straggler {
@@ -39,42 +45,57 @@ impl Straggler {
         let mut late: Vec<_> =
             data.map(|tally| (Reverse(tally.lateness.saturating_sub(tally.contended)), tally.flow)).collect();
         late.sort_unstable();
-        let is_faulty = |end: End| {
-            plan.faults.slowest_rate(end).is_some()
-                || record.port(end).dropped() + record.port(end).replayed > 0
-        };
-        let guilt = |&end: &End| {
+        let degraded = |end| plan.faults.slowest_rate_during(end, job.start..job.start + duration);
+        let is_faulty =
+            |end: End| degraded(end).is_some() || record.port(end).dropped() + record.port(end).replayed > 0;
+        let own_queue = |end: End| {
             let port = record.port(end);
             // A port that was held back passed another's queue on.
-            let own_queue = if port.blocked > duration / 100 || topology.node(end.node).is_host() {
+            if port.blocked > duration / 100 || topology.node(end.node).is_host() {
                 Span::ZERO
             } else {
                 port.waiting
-            };
-            (plan.faults.slowest_rate(end).map(Reverse), port.dropped() + port.replayed, own_queue)
+            }
+        };
+        let guilt = |&end: &End| {
+            let port = record.port(end);
+            (degraded(end).map(Reverse), port.dropped() + port.replayed, own_queue(end))
         };
         let mut lost = BTreeMap::<(End, NodeId), Span>::new();
         for &(Reverse(time), flow) in late.iter().take(MAX_FOLLOWED) {
-            let end = possible_links(plan, flow).into_iter().max_by_key(guilt)?;
-            let (ends, reached) = (plan.flow(flow), topology.port(end).peer.node);
+            let ends = plan.flow(flow);
+            // Acknowledgements wait in the queue that leads back to the sender.
+            let back =
+                topology.ends(ends.source).map(|end| topology.port(end).peer).filter(|&end| !is_faulty(end));
+            let end = back.chain(possible_links(plan, flow)).max_by_key(guilt)?;
+            let reached = topology.port(end).peer.node;
             let total = lost
                 .entry((end, if reached == ends.destination { reached } else { ends.source }))
                 .or_default();
-            // A slow link costs each connection in turn, while in a queue they wait side by side.
-            *total = if is_faulty(end) { *total + time } else { time.max(*total) }.min(duration);
+            // A slow link costs each connection in turn, while in a queue they wait side by side,
+            // and for no longer than all its packets did.
+            *total = if is_faulty(end) { *total + time } else { time.min(own_queue(end)).max(*total) }
+                .min(duration);
         }
-        // Where the job's own messages meet on their last link, nothing but the collective is to blame.
+        // Where the job's own messages meet on their last link, nothing but the collective is to blame,
+        // unless the placement left that server short of NICs.
+        let server =
+            |host: NodeId| topology.scale_up.as_ref().map_or(host, |inside| inside.server_of[host as usize]);
+        let mut ranks_in = BTreeMap::<NodeId, usize>::new();
+        job.hosts.iter().for_each(|&host| *ranks_in.entry(server(host)).or_default() += 1);
+        let fullest = *ranks_in.values().max()?;
+        let is_short = |host| ranks_in[&server(host)] < fullest;
         let mut inbound = BTreeMap::<NodeId, u64>::new();
         for tally in &record.flows[job.flows.clone()] {
             *inbound.entry(plan.flow(tally.flow).destination).or_default() += tally.placed;
         }
-        lost.retain(|&(end, host), _| {
+        let is_own = |end: End, host: NodeId| {
             let received =
                 || topology.ends(host).map(|port| record.port(topology.port(port).peer).bytes).sum::<u64>();
-            let is_own =
-                topology.port(end).peer.node == host && inbound[&host] as f64 > OWN_SHARE * received() as f64;
-            !is_own || is_faulty(end)
-        });
+            topology.port(end).peer.node == host
+                && inbound.get(&host).is_some_and(|&bytes| bytes as f64 > OWN_SHARE * received() as f64)
+        };
+        lost.retain(|&(end, host), _| !is_own(end, host) || is_faulty(end) || is_short(host));
         let notable = lost
             .into_iter()
             .filter(|&((end, _), time)| time > duration.times(NOTABLE[usize::from(is_faulty(end))]));
@@ -87,6 +108,8 @@ impl Straggler {
             link: topology.direction_name(end),
             late_us: time.as_micros(),
             end,
+            degraded: degraded(end),
+            lacks_nics: is_own(end, host) && is_short(host),
         })
     }
 }

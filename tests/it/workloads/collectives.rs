@@ -137,3 +137,26 @@ fn mistakes_are_refused() {
         refuses(&on_rails(traffic), part);
     }
 }
+
+#[test]
+fn a_fault_after_the_job_is_not_its_straggler() {
+    let fault = |host, keys| format!("[[fault]]\nkind = 'degrade'\nlink = '{host} -- leaf*'\n{keys}\n");
+    let text = on_rails("pattern = 'all-reduce'\nsize = '2MiB'")
+        + &fault("h11", "factor = 0.1\nstart = '1s'")
+        + &fault("h3", "factor = 0.25");
+    let run = simulate(&text, &[]).ended("completed");
+    let message = run.finding("straggler").unwrap()["message"].as_str().unwrap();
+    assert!(message.contains("h3:1") && !message.contains("h11"), "{message}");
+}
+
+#[test]
+fn a_rank_alone_in_its_server_is_held_up_by_its_own_link() {
+    for scheme in ["ecmp", "adaptive"] {
+        let scheme = format!("fabric.load_balancing={scheme}");
+        let settings = ["traffic.0.size=4MiB", "traffic.0.up_to=4MiB", "traffic.0.ranks=9", &scheme];
+        let run = simulate("all-reduce", &settings).ended("completed");
+        let message = run.finding("straggler").unwrap()["message"].as_str().unwrap();
+        assert!(message.contains("rank 8 (h8): leaf0:2 -> h8:1 serves a server with fewer"), "{message}");
+        assert!(run.first("jobs", "straggler.late_us") < run.first("jobs", "time_us"));
+    }
+}
