@@ -1,5 +1,6 @@
 //! GOAL schedules, as LogGOPSim and ATLAHS read them.
 
+use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use rustc_hash::FxHashMap;
@@ -7,7 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::error::{Result, shortened};
 use crate::files::{Line, Text};
 use crate::topology::generate::MAX_HOSTS;
-use crate::units::Span;
+use crate::units::{Span, counted};
 use crate::workload::program::{Edge, MAX_BYTES, MAX_TIME, Program, Script, Work, WorkId};
 
 const FORMS: &str = "write `L: send 8b to 1 tag 0`, `L: recv 8b from 0 tag 0`, `L: calc 1000`, `A requires B` or `A irequires B`";
@@ -24,7 +25,83 @@ struct Block<'a> {
     orders: Vec<(Line<'a>, [String; 2], bool)>,
 }
 
-pub(crate) fn read(text: &Text) -> Result<Script> {
+/// The receiver, the sender and the tag. `None` stands for any.
+type Address = (u32, Option<u32>, Option<u32>);
+
+/// Some sends, or some receives.
+#[derive(Clone, Copy, Default)]
+struct Volume {
+    count: usize,
+    bytes: u128,
+    largest: u64,
+}
+
+impl Volume {
+    fn one(bytes: u64) -> Self {
+        Self { count: 1, bytes: bytes.into(), largest: bytes }
+    }
+
+    fn add(&mut self, other: Self) {
+        self.count += other.count;
+        self.bytes += other.bytes;
+        self.largest = self.largest.max(other.largest);
+    }
+
+    /// Why these sends cannot all be taken by those receives. As in MPI, a receive may be larger than its send.
+    fn excess_over(self, room: Self) -> Option<String> {
+        if self.count > room.count {
+            Some(format!("{} for {}", counted(self.count, "send"), counted(room.count, "receive")))
+        } else if self.largest > room.largest {
+            Some(format!("a send of {}b for receives of at most {}b", self.largest, room.largest))
+        } else {
+            (self.bytes > room.bytes)
+                .then(|| format!("sends of {}b in all for receives of {}b", self.bytes, room.bytes))
+        }
+    }
+}
+
+/// All messages of a schedule. A send ends whether or not it is received, so no run would show a mismatch.
+#[derive(Default)]
+struct Ledger {
+    sends: BTreeMap<Address, Volume>,
+    receives: BTreeMap<Address, Volume>,
+}
+
+impl Ledger {
+    fn warning(&self, text: &Text) -> Option<String> {
+        let mut mismatches = self.sends.iter().filter_map(|(&(to, from, tag), sent)| {
+            let mut room = Volume::default();
+            let takers = [(to, from, tag), (to, from, None), (to, None, tag), (to, None, None)];
+            takers
+                .iter()
+                .filter_map(|address| self.receives.get(address))
+                .for_each(|&volume| room.add(volume));
+            let excess = sent.excess_over(room)?;
+            Some(format!("from rank {} to rank {to} with tag {}, the schedule has {excess}", from?, tag?))
+        });
+        let first = mismatches.next().or_else(|| self.overloaded_rank())?;
+        let more = match mismatches.count() {
+            0 => String::new(),
+            count => format!(" (and {})", counted(count, "more such case")),
+        };
+        Some(format!("{}: {first}{more}; every send is simulated in full", text.path().display()))
+    }
+
+    /// A wildcard has room for each sender alone, and perhaps not for all.
+    fn overloaded_rank(&self) -> Option<String> {
+        let mut totals = BTreeMap::<u32, [Volume; 2]>::new();
+        for (side, volumes) in [&self.sends, &self.receives].into_iter().enumerate() {
+            volumes.iter().for_each(|(&(to, ..), &volume)| totals.entry(to).or_default()[side].add(volume));
+        }
+        totals.into_iter().find_map(|(to, [sent, room])| {
+            Some(format!("to rank {to}, the schedule has {}", sent.excess_over(room)?))
+        })
+    }
+}
+
+/// Also gives a warning if some sends fit no receive.
+pub(crate) fn read(text: &Text) -> Result<(Script, Option<String>)> {
+    let mut ledger = Ledger::default();
     let (mut programs, mut block, mut in_comment) = (Vec::<Option<Program>>::new(), None::<Block<'_>>, false);
     for line in text.lines() {
         let code = without_comments(line.text, &mut in_comment)
@@ -76,7 +153,7 @@ pub(crate) fn read(text: &Text) -> Result<Script> {
                         programs[rank] = Some(block.close()?);
                     }
                 }
-                (_, _, Some(block)) => block.statement(line, &words)?,
+                (_, _, Some(block)) => block.statement(line, &words, &mut ledger)?,
                 _ => return Err(line.error("expected a rank's block", "open one with `rank 0 {`")),
             }
         }
@@ -101,7 +178,7 @@ pub(crate) fn read(text: &Text) -> Result<Script> {
     let mut script = Script::default();
     script.program_of = (0..programs.len() as u32).collect();
     script.programs = programs.into_iter().flatten().collect();
-    Ok(script)
+    Ok((script, ledger.warning(text)))
 }
 
 fn without_comments(mut rest: &str, in_comment: &mut bool) -> String {
@@ -133,7 +210,7 @@ fn rank(line: &Line<'_>, word: &str, ranks: u32) -> Result<u32> {
 }
 
 impl<'a> Block<'a> {
-    fn statement(&mut self, line: Line<'a>, words: &[&str]) -> Result<()> {
+    fn statement(&mut self, line: Line<'a>, words: &[&str], ledger: &mut Ledger) -> Result<()> {
         let (label, operation) = match words {
             [after, verb, before] if ["requires", "irequires"].contains(&verb.to_lowercase().as_str()) => {
                 self.orders.push((
@@ -146,7 +223,7 @@ impl<'a> Block<'a> {
             [label, ":", operation @ ..] => (Some(*label), operation),
             _ => (None, words),
         };
-        let id = self.program.add(self.work(&line, operation)?, None);
+        let id = self.program.add(self.work(&line, operation, ledger)?, None);
         if let Some(label) = label
             && self.labels.insert(label.to_owned(), id).is_some()
         {
@@ -160,7 +237,7 @@ impl<'a> Block<'a> {
         Ok(())
     }
 
-    fn work(&self, line: &Line<'_>, words: &[&str]) -> Result<Work> {
+    fn work(&self, line: &Line<'_>, words: &[&str], ledger: &mut Ledger) -> Result<Work> {
         let lowered = words.join(" ").to_lowercase().replace(" b ", "b ");
         let words: Vec<_> = lowered.split(' ').collect();
         let (head, options) = words.split_at(words.len().min(if words[0] == "calc" { 2 } else { 4 }));
@@ -182,7 +259,8 @@ impl<'a> Block<'a> {
                 }
             }
         }
-        let peer = |word| rank(line, word, self.ranks).map(|peer| peer as i32 - self.rank as i32);
+        let peer = |word| rank(line, word, self.ranks);
+        let offset = |peer: u32| peer as i32 - self.rank as i32;
         let size = |word: &str| match number(line, word.strip_suffix('b').unwrap_or(word), "a size in bytes")?
         {
             bytes @ 0..=MAX_BYTES => Ok(bytes),
@@ -195,15 +273,17 @@ impl<'a> Block<'a> {
                 }
                 time => Work::Compute { time, unit: cpu.into() },
             },
-            ["send", bytes, "to", to] => Work::Send {
-                to: peer(to)?,
-                tag: number(line, tag, "a tag to send with")?,
-                bytes: size(bytes)?,
-            },
+            ["send", bytes, "to", to] => {
+                let (to, tag, bytes) = (peer(to)?, number(line, tag, "a tag to send with")?, size(bytes)?);
+                ledger.sends.entry((to, Some(self.rank), Some(tag))).or_default().add(Volume::one(bytes));
+                Work::Send { to: offset(to), tag, bytes }
+            }
             ["recv", bytes, "from", from] => {
-                size(bytes)?;
+                let bytes = size(bytes)?;
                 let tag = (tag != "-1").then(|| number(line, tag, "a tag")).transpose()?;
-                Work::Receive { from: (from != "-1").then(|| peer(from)).transpose()?, tag }
+                let from = (from != "-1").then(|| peer(from)).transpose()?;
+                ledger.receives.entry((self.rank, from, tag)).or_default().add(Volume::one(bytes));
+                Work::Receive { from: from.map(offset), tag }
             }
             _ => return Err(line.error("this is no statement that is supported", FORMS)),
         })

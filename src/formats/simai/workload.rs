@@ -3,7 +3,7 @@
 use super::number;
 use crate::error::{Error, Result, shortened};
 use crate::files::{Line, Text};
-use crate::units::Span;
+use crate::units::{Span, counted};
 use crate::workload::collective::Collective;
 use crate::workload::program::{Activity, Call, MAX_BYTES, MAX_TIME, Program, Script, Work, WorkId};
 use crate::workload::training::{Families, Layout};
@@ -13,7 +13,7 @@ const HEADER: &str = "the first line is like `HYBRID_TRANSFORMER_FWD_IN_BCKWD mo
 const ROW: &str = "a row has a name, -1, a time, a collective and its bytes for each of forward, input gradient and weight gradient, and the update's time";
 const MAX_MICROBATCHES: u64 = 100_000;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Among {
     Tensor,
     Data,
@@ -31,6 +31,7 @@ struct Phase {
 
 #[derive(Clone, Debug)]
 struct Row {
+    line: usize,
     /// Forward, input gradient and weight gradient.
     phases: [Phase; 3],
     update: Span,
@@ -115,6 +116,29 @@ impl Workload {
         Ok(workload)
     }
 
+    /// Warnings of the collectives that the script for `ranks` leaves out, because a rank is alone in them.
+    pub fn lone_groups(&self, text: &Text, ranks: u32) -> Vec<String> {
+        let data = ranks / self.tensor / self.pipeline;
+        let groups = [
+            (Among::Tensor, self.tensor, "tensor", "`model_parallel_NPU_group`"),
+            (Among::Expert, self.expert, "expert", "`ep`"),
+            (Among::Data, data, "data-parallel", "the number of ranks"),
+            (Among::ExpertData, data / self.expert, "expert data-parallel", "the number of ranks"),
+        ];
+        let warning = |(among, _, name, key)| {
+            let sends =
+                |phase: &Phase| phase.among == among && phase.bytes > 0 && !phase.collectives.is_empty();
+            let mut rows = self.rows.iter().filter(|row| row.phases.iter().any(sends));
+            Some(format!(
+                "{}:{}: each {name} group has one rank, so its collectives in {} send nothing; raise {key} if they should",
+                text.path().display(),
+                rows.next()?.line,
+                counted(1 + rows.count(), "row")
+            ))
+        };
+        groups.into_iter().filter(|&(_, size, ..)| size == 1).filter_map(warning).collect()
+    }
+
     /// `scale` multiplies every size and time.
     pub fn script(&self, ranks: u32, scale: f64) -> Result<Script> {
         let Self { tensor, expert, pipeline, .. } = *self;
@@ -185,6 +209,7 @@ fn read_row(line: &Line<'_>) -> Result<Row> {
         })
     };
     Ok(Row {
+        line: line.number,
         phases: [phase(2, Among::Tensor)?, phase(5, Among::Tensor)?, phase(8, Among::Data)?],
         update: time(fields[11])?,
     })
@@ -207,7 +232,7 @@ impl Stage<'_> {
             last = self.exchange(&row.phases[0], last);
             self.hand_on(index, (earlier, later), last);
         }
-        for (index, Row { phases: [_, input, weight], update }) in rows.iter().rev().enumerate() {
+        for (index, Row { phases: [_, input, weight], update, .. }) in rows.iter().rev().enumerate() {
             last = self.compute(input.compute, last);
             last = self.exchange(input, last);
             self.hand_on(index, (later, earlier), last);

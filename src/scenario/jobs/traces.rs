@@ -19,9 +19,14 @@ impl Jobs<'_> {
         let document = self.document;
         let file = entry.required("file", section.file.as_mut(), "\"traces/job.0.et\"")?;
         match section.pattern {
-            Pattern::Goal => goal::read(&document.input(file, &mut self.inputs)?),
+            Pattern::Goal => {
+                let (script, warning) = goal::read(&document.input(file, &mut self.inputs)?)?;
+                self.warnings.extend(warning);
+                Ok(script)
+            }
             Pattern::Simai => {
-                let workload = simai::Workload::read(&document.input(file, &mut self.inputs)?)?;
+                let text = document.input(file, &mut self.inputs)?;
+                let workload = simai::Workload::read(&text)?;
                 let (ranks, scale) =
                     (section.ranks.or(workload.gpus).unwrap_or(offered), *section.scale.get_or_insert(1.0));
                 if !(scale > 0.0 && scale <= 1.0) {
@@ -35,9 +40,11 @@ impl Jobs<'_> {
                 if workload.pipeline > 1 {
                     self.warnings.push("a SimAI workload has no pipeline schedule, so its stages run side by side and the step has no bubble".to_owned());
                 }
-                workload
+                let script = workload
                     .script(ranks, scale)
-                    .map_err(|error| document.locate(&join(entry.key, "ranks"), error))
+                    .map_err(|error| document.locate(&join(entry.key, "ranks"), error))?;
+                self.warnings.extend(workload.lone_groups(&text, ranks));
+                Ok(script)
             }
             _ => {
                 let mut files = chakra::find_files(&document.beside(file))?;

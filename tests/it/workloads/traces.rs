@@ -233,3 +233,34 @@ fn published_samples_run_or_are_refused_for_what_they_lack() {
     );
     assert_eq!(job(large("run", 48, "ranks = 384\nscale = 1e-7\nclear_to_send = false"), "ranks"), 384.0);
 }
+
+#[test]
+fn goal_warns_of_sends_that_fit_no_receive() {
+    for (receives, part) in [
+        (
+            "recv 8b from 1; recv 500b from 2 tag 1",
+            "rank 1 to rank 0 with tag 0, the schedule has a send of 1000b",
+        ),
+        ("", "1 send for 0 receives (and 1 more such case)"),
+        ("recv 1000b from -1 tag -1", "to rank 0, the schedule has 2 sends for 1 receive"),
+        ("recv 1000b from -1 tag -1; recv 8b from -1 tag -1", "sends of 1500b in all for receives of 1008b"),
+        ("recv 2000b from 1 tag -1; recv 500b from -1 tag 1", ""),
+    ] {
+        let senders = "rank 1 { send 1000b to 0 }\nrank 2 { send 500b to 0 tag 1 }";
+        let stderr = goal(&format!("num_ranks 3\nrank 0 {{ {receives} }}\n{senders}")).with_status(0).stderr;
+        assert!(stderr.contains(part) && stderr.is_empty() == part.is_empty(), "{receives}: {stderr}");
+    }
+}
+
+#[test]
+fn simai_warns_of_collectives_in_groups_of_one() {
+    let warnings = |experts: u32| {
+        let text = format!(
+            "HYBRID_TRANSFORMER_FWD_IN_BCKWD model_parallel_NPU_group: 8 ep: {experts} pp: 1 ga: 1 all_gpus: 16\n\
+             1\nl -1 1000 ALLTOALL_EP 10000 1 NONE 0 1 NONE 0 100"
+        );
+        replay(Lab::new().write("w.txt", text), "pattern = 'simai'\nfile = 'w.txt'").with_status(0).stderr
+    };
+    assert!(warnings(1).contains("w.txt:3: each expert group has one rank"));
+    assert_eq!(warnings(2), "");
+}
