@@ -146,6 +146,13 @@ impl Document {
     }
 }
 
+impl super::Scenario {
+    /// The keys that `set` has been given.
+    pub(crate) fn overridden(&self) -> impl Iterator<Item = &str> {
+        self.document.overridden.iter().map(String::as_str)
+    }
+}
+
 pub(super) fn join(outer: &str, inner: &str) -> String {
     if outer.is_empty() || inner.is_empty() { format!("{outer}{inner}") } else { format!("{outer}.{inner}") }
 }

@@ -110,7 +110,11 @@ impl Plan {
             );
         }
         let is_measured = |flow: &Flow| flow.is_triggered || flow.start >= Time::ZERO + warm_up;
-        if warm_up > Span::ZERO && !workload.plain_flows().iter().any(is_measured) {
+        if warm_up > Span::ZERO && !workload.jobs.is_empty() {
+            warnings.push("warm_up does not apply to jobs: their figures cover every step".to_owned());
+        }
+        let plain = workload.plain_flows();
+        if warm_up > Span::ZERO && !plain.is_empty() && !plain.iter().any(is_measured) {
             warnings.push("every flow starts during warm_up, so no flow is measured".to_owned());
         }
         let (mut faults, fault_tables) = Faults::read(document, &topology, &selector, seed)?;

@@ -140,6 +140,11 @@ pub(crate) struct Grid {
     pub seeds: Range<u64>,
 }
 
+/// Whether `key` is `outer`, or a key inside it.
+fn is_within(key: &str, outer: &str) -> bool {
+    key.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
 impl Grid {
     /// Seeds count up from the scenario's own.
     pub fn new(scenario: &Scenario, axes: Vec<Axis>, seeds: u32) -> Result<Self> {
@@ -147,6 +152,21 @@ impl Grid {
             if axes[..index].iter().any(|earlier| earlier.key == *key) {
                 let cause = format!("--vary: `{}` is varied twice", shortened(key));
                 return Err(Error::input(cause, "give all its values in one list"));
+            }
+            if let Some(other) =
+                axes[..index].iter().find(|other| is_within(&other.key, key) || is_within(key, &other.key))
+            {
+                let cause = format!("--vary: `{}` and `{}` overlap", shortened(&other.key), shortened(key));
+                return Err(Error::input(
+                    cause,
+                    "vary the keys inside the table one by one, or only the whole",
+                ));
+            }
+            // A key inside a table that was set only refines it.
+            if let Some(set) = scenario.overridden().find(|set| is_within(set, key)) {
+                let cause =
+                    format!("--set {} would be lost, because `{}` is varied", shortened(set), shortened(key));
+                return Err(Error::input(cause, "leave out the --set, or put it among the values of --vary"));
             }
             values.iter().take(1).try_for_each(|value| scenario.clone().set(key, value))?;
         }

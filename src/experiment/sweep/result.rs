@@ -23,8 +23,11 @@ pub(crate) struct Metric {
     pub column: &'static str,
     pub title: &'static str,
     pub unit: Unit,
+    /// Into the summary, or into its largest collective if it starts with [`LARGEST`].
     pointer: &'static str,
 }
+
+const LARGEST: &str = "/collectives/largest";
 
 const fn metric(column: &'static str, title: &'static str, unit: Unit, pointer: &'static str) -> Metric {
     Metric { column, title, unit, pointer }
@@ -35,9 +38,9 @@ pub(crate) const METRICS: &[Metric] = &[
     metric("step_us", "First job's step", Unit::Micros, "/jobs/0/step_us"),
     metric(
         "bus_gbytes_per_s",
-        "First collective's busbw",
+        "Largest collective's busbw",
         Unit::GigabytesPerSecond,
-        "/collectives/0/bus_gbytes_per_s",
+        "/collectives/largest/bus_gbytes_per_s",
     ),
     metric("slowdown_mean", "Mean slowdown", Unit::Ratio, "/slowdown/mean"),
     metric("slowdown_p99", "p99 slowdown", Unit::Ratio, "/slowdown/p99"),
@@ -56,8 +59,17 @@ pub(crate) const METRICS: &[Metric] = &[
 
 impl Metric {
     pub fn of(&self, summary: &Value) -> Option<f64> {
-        summary.pointer(self.pointer)?.as_f64()
+        match self.pointer.strip_prefix(LARGEST) {
+            Some(pointer) => largest_collective(summary)?.pointer(pointer)?.as_f64(),
+            None => summary.pointer(self.pointer)?.as_f64(),
+        }
     }
+}
+
+/// Of the first job that has any, so that a curve does not jump between jobs.
+fn largest_collective(summary: &Value) -> Option<&Value> {
+    let rows = summary["collectives"].as_array()?;
+    rows.iter().filter(|row| row["job"] == rows[0]["job"]).max_by_key(|row| row["bytes"].as_u64())
 }
 
 #[derive(Clone, Debug)]

@@ -30,3 +30,36 @@ fn statistics_leave_out_the_warm_up() {
     assert_within(run.number("slowdown.mean"), late.iter().sum::<f64>() / late.len() as f64, 1e-5);
     assert_eq!(run.summary["digest"], simulate(STORAGE, &["traffic.0.duration=60us"]).summary["digest"]);
 }
+
+const RANGE: &str = "topology = { kind = 'star', hosts = 2 }\n\
+    traffic = [{ pattern = 'all-reduce', size = '1KiB', up_to = '256KiB', factor = 16 }]";
+
+#[test]
+fn a_range_of_sizes_is_followed_at_its_largest() {
+    let lab = Lab::new();
+    lab.write("s.toml", RANGE);
+    // A key inside a table that was set may be varied.
+    let arguments = "--set topology={kind='star',hosts=3} --vary topology.rate=100G --json --out o";
+    let result = super::sweep(&lab, arguments).with_status(0).json();
+    let largest = result["runs"][0]["summary"]["collectives"][2]["bus_gbytes_per_s"].as_f64().unwrap();
+    let table = lab.read("o/sweep.csv");
+    let rows: Vec<Vec<_>> = table.lines().map(|line| line.split(',').collect()).collect();
+    let column = rows[0].iter().position(|&name| name == "bus_gbytes_per_s").unwrap();
+    assert_within(rows[1][column].parse().unwrap(), largest, 1e-3);
+    assert!(lab.read("o/report.html").contains("Largest collective"));
+}
+
+#[test]
+fn the_warm_up_is_said_not_to_apply_to_jobs() {
+    let lab = Lab::new();
+    let stderr = lab.write("s.toml", RANGE).rdmalab(&["check", "s.toml", "--set", "warm_up=1us"]).stderr;
+    assert!(stderr.contains("does not apply to jobs") && !stderr.contains("no flow"), "{stderr}");
+}
+
+#[test]
+fn only_links_that_were_degraded_in_the_run_are_said_to_be() {
+    let late = "fault.1={kind='degrade',link='leaf* -- *',factor=0.01,start='1s'}";
+    let run = simulate("slow-uplink", &["traffic.0.duration=1ms", late]);
+    let message = run.finding("bottleneck").unwrap()["message"].as_str().unwrap();
+    assert!(message.contains("at 10 Gb/s, degraded from") && message.ends_with("at full rate."), "{message}");
+}
