@@ -33,7 +33,8 @@ pub enum Profile {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Faults {
-    /// It is dropped. With iWARP the kernel drops TCP's segments.
+    /// It is dropped. With iWARP the kernel drops TCP's segments or, where it lets only the privileged ask for
+    /// that, they are held back for as long as TCP would take to send them again.
     pub loss: f64,
     /// It comes twice. Not with iWARP.
     pub duplication: f64,

@@ -2,6 +2,8 @@
 
 mod decode;
 #[cfg(target_os = "linux")]
+mod exec;
+#[cfg(target_os = "linux")]
 mod network;
 #[cfg(target_os = "linux")]
 mod perf;
@@ -18,6 +20,9 @@ pub(super) enum Command {
     /// Measure RDMA over sockets, between two processes or two machines
     #[cfg(target_os = "linux")]
     Perf(Box<perf::Arguments>),
+    /// Run a libibverbs, librdmacm or libfabric program without RDMA hardware
+    #[cfg(target_os = "linux")]
+    Exec(Box<exec::Arguments>),
 }
 
 pub(super) fn execute(command: Command) -> Result<Status> {
@@ -25,5 +30,7 @@ pub(super) fn execute(command: Command) -> Result<Status> {
         Command::Decode(arguments) => decode::execute(&arguments),
         #[cfg(target_os = "linux")]
         Command::Perf(arguments) => perf::execute(&arguments),
+        #[cfg(target_os = "linux")]
+        Command::Exec(arguments) => exec::execute(&arguments),
     }
 }

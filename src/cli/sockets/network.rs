@@ -75,7 +75,9 @@ pub(super) fn failure(error: io::Error) -> Error {
     match error.kind() {
         InvalidInput | Unsupported => Error::input(error.to_string(), "change the options; see --help"),
         AddrNotAvailable => Error::input(error.to_string(), "give --address an address of this machine"),
-        AlreadyExists | NotFound | IsADirectory => Error::input(error.to_string(), "choose another file"),
+        AlreadyExists | io::ErrorKind::ResourceBusy | NotFound | IsADirectory => {
+            Error::input(error.to_string(), "choose another file")
+        }
         AddrInUse => Error::machine(error.to_string(), "end the program that has it, or choose another"),
         _ => Error::machine(error.to_string(), "check the network, and that the other end runs"),
     }

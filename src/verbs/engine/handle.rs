@@ -18,8 +18,10 @@ use crate::units::Time;
 const DOZES: [Duration; 2] = [Duration::from_micros(50), Duration::from_millis(1)];
 /// A caller that waits polls for this long after the last packet, and then sleeps.
 const SPIN: Duration = Duration::from_millis(1);
-/// Fruitless polls in a row before the processor is offered to others, such as a peer on the same one.
+/// Fruitless polls in a row before the processor is offered to others: seldom, or at once if the peer seems to
+/// share it. A yield to a peer takes about this long, where one to nobody is quicker and one to a stranger slower.
 const POLLS_PER_YIELD: u32 = 128;
+const PEERS_TURN: std::ops::Range<Duration> = Duration::from_micros(4)..Duration::from_micros(400);
 
 pub(in crate::verbs) struct Engine {
     pub hub: Hub,
@@ -37,6 +39,7 @@ struct Core {
     /// A caller has polled since the thread last looked.
     is_attended: AtomicBool,
     is_closing: AtomicBool,
+    shares_processor: AtomicBool,
 }
 
 /// Shared by all that was made from a device. The last to go stops the thread.
@@ -106,6 +109,7 @@ impl Handle {
             bell: Bell::new()?,
             is_attended: AtomicBool::new(false),
             is_closing: AtomicBool::new(false),
+            shares_processor: AtomicBool::new(false),
         });
         let theirs = core.clone();
         let thread = thread::Builder::new().name("rdmalab-verbs".into()).spawn(move || theirs.run())?;
@@ -190,10 +194,12 @@ impl fmt::Debug for Handle {
 impl Guard<'_> {
     /// Ends a poll that found nothing.
     pub fn relax(self) {
-        let should_yield = self.idle_polls % POLLS_PER_YIELD == POLLS_PER_YIELD - 1;
+        let (shares_processor, polls) = (&self.core.shares_processor, self.idle_polls);
         drop(self);
-        if should_yield {
+        if polls > 0 && (polls.is_multiple_of(POLLS_PER_YIELD) || shares_processor.load(Relaxed)) {
+            let start = Instant::now();
             thread::yield_now();
+            shares_processor.store(PEERS_TURN.contains(&start.elapsed()), Relaxed);
         }
     }
 }

@@ -32,7 +32,17 @@ impl Tap {
         if !head.is_empty() && !is_ours(&String::from_utf8_lossy(&head)) {
             return Err(named(io::Error::new(io::ErrorKind::AlreadyExists, "it is no capture of rdmalab's")));
         }
-        let writer = Writer::new(BufWriter::new(File::create(path).map_err(named)?), Medium::Ip, u16::MAX)?;
+        let file = File::options().write(true).create(true).truncate(false).open(path).map_err(named)?;
+        if path.is_file() {
+            if matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)) {
+                return Err(named(io::Error::new(
+                    io::ErrorKind::ResourceBusy,
+                    "another device is writing to it",
+                )));
+            }
+            file.set_len(0).map_err(named)?;
+        }
+        let writer = Writer::new(BufWriter::new(file), Medium::Ip, u16::MAX)?;
         Ok(Self { writer, frame: Vec::new(), failure: None })
     }
 

@@ -17,6 +17,8 @@ pub(super) struct Channel {
     pub peer: SocketAddr,
     /// The first failure. The end of the stream is `UnexpectedEof`.
     pub error: Option<ErrorKind>,
+    /// The chance that what has just come is treated as if TCP had lost it once.
+    pub acted_loss: f64,
     inbox: Vec<u8>,
     unread: Range<usize>,
     backlog: Vec<u8>,
@@ -26,10 +28,20 @@ pub(super) struct Channel {
 }
 
 impl Channel {
-    pub fn new(socket: Socket, peer: SocketAddr) -> Self {
+    pub fn new(socket: Socket, peer: SocketAddr, acted_loss: f64) -> Self {
         let local = socket.local_addr().ok().and_then(|address| address.as_socket()).unwrap_or(peer);
         let (inbox, flow) = (vec![0; INBOX_BYTES], TcpFlow([(local, 1), (peer, 1)]));
-        Self { socket, peer, error: None, inbox, unread: 0..0, backlog: Vec::new(), written: 0, flow }
+        Self {
+            socket,
+            peer,
+            error: None,
+            acted_loss,
+            inbox,
+            unread: 0..0,
+            backlog: Vec::new(),
+            written: 0,
+            flow,
+        }
     }
 
     fn count(&mut self, outcome: io::Result<usize>) -> usize {

@@ -35,10 +35,15 @@ pub(super) fn open(config: &DeviceConfig) -> io::Result<(Box<dyn Driver>, Socket
         return Err(invalid("iWARP takes MPA revision 1 or 2, and no UDP port"));
     }
     let address = SocketAddr::new(config.address.unwrap_or(Ipv4Addr::LOCALHOST.into()), 0);
-    bound(address, 0.0)?;
+    // Some kernels let only the privileged filter a TCP socket.
+    let probe = bound(address, 0.0)?;
+    let is_real = config.faults.loss > 0.0 && system::drop_at_random(&probe, config.faults.loss).is_ok();
+    let (real_loss, acted_loss) = if is_real { (config.faults.loss, 0.0) } else { (0.0, config.faults.loss) };
     let driver = Iwarp {
         revision: config.mpa_revision,
         wants_crc: config.mpa_crc,
+        real_loss,
+        acted_loss,
         listeners: FxHashMap::default(),
         connections: FxHashMap::default(),
         ids: FxHashMap::default(),
@@ -88,6 +93,9 @@ struct Connection {
 struct Iwarp {
     revision: u8,
     wants_crc: bool,
+    /// The chance that the kernel drops a segment or, failing that, that we act as if it had.
+    real_loss: f64,
+    acted_loss: f64,
     listeners: FxHashMap<u16, Socket>,
     connections: FxHashMap<u32, Connection>,
     /// By queue pair.
@@ -244,7 +252,7 @@ impl Iwarp {
         self.accepts_paused = is_exhausted;
         self.next_accept = now + ACCEPT_INTERVAL * if is_exhausted { 100 } else { 1 };
         for (port, socket, peer) in arrivals {
-            self.add(shared, Channel::new(socket, peer), Phase::Arriving(port), None);
+            self.add(shared, Channel::new(socket, peer, self.acted_loss), Phase::Arriving(port), None);
         }
     }
 }
@@ -333,7 +341,7 @@ impl Driver for Iwarp {
     }
 
     fn listen(&mut self, hub: &mut Hub, port: u16) -> io::Result<u16> {
-        let socket = bound(SocketAddr::new(hub.shared.address.ip(), port), hub.shared.faults.loss)?;
+        let socket = bound(SocketAddr::new(hub.shared.address.ip(), port), self.real_loss)?;
         socket.listen(4096)?;
         let port = socket.local_addr()?.as_socket().map_or(port, |address| address.port());
         self.listeners.insert(port, socket);
@@ -353,7 +361,7 @@ impl Driver for Iwarp {
             return Err(invalid("the queue pair is connecting already"));
         }
         let (pair, shared) = hub.pair(number);
-        let socket = bound(shared.address, shared.faults.loss)?;
+        let socket = bound(shared.address, self.real_loss)?;
         let error = socket
             .connect(&listener.into())
             .err()
@@ -366,7 +374,7 @@ impl Driver for Iwarp {
             private_data: data.to_vec(),
             ..Setup::default()
         };
-        let mut channel = Channel::new(socket, listener);
+        let mut channel = Channel::new(socket, listener, self.acted_loss);
         channel.error = error.map(|error| error.kind());
         channel.queue_setup(shared, &request);
         self.add(shared, channel, Phase::Requesting(request), Some(number));

@@ -24,6 +24,9 @@ const READS_PER_TURN: usize = 32;
 const GRACE: Span = Span::millis(1000);
 const GRACE_STEP: Span = Span::micros(200);
 
+/// Linux's least wait before it sends a lost last segment again.
+const RETRANSMISSION_TIMEOUT: Span = Span::millis(200);
+
 /// A segment whose payload is still coming.
 struct Placing {
     segment: Segment,
@@ -41,6 +44,8 @@ pub(super) struct Session {
     done: usize,
     /// When the wait for a receive ends, and when to look again.
     stall: Option<(Time, Time)>,
+    /// The end of the delay that stands for a loss.
+    pause: Option<Time>,
     /// When a read has waited too long for any sign of life.
     read_deadline: Time,
     /// Headers, trailers and short payloads of one batch.
@@ -64,17 +69,18 @@ impl Session {
             fed: 0,
             done: 0,
             stall: None,
+            pause: None,
             read_deadline: Time::NEVER,
             frames: Vec::new(),
         }
     }
 
     pub fn deadline(&self) -> Time {
-        self.stall.map_or(self.read_deadline, |(_, next)| next)
+        self.pause.or(self.stall.map(|(_, next)| next)).unwrap_or(self.read_deadline)
     }
 
     pub fn is_stalled(&self) -> bool {
-        self.stall.is_some()
+        self.stall.is_some() || self.pause.is_some()
     }
 
     pub fn can_transmit(&self) -> bool {
@@ -90,6 +96,7 @@ impl Session {
         is_polled: bool,
     ) -> Outcome {
         let mut is_drained = false;
+        shared.has_new_interests |= self.pause.take_if(|until| *until <= now).is_some();
         for _ in 0..READS_PER_TURN {
             self.parse(channel, pair, shared, now);
             if is_drained
@@ -103,6 +110,14 @@ impl Session {
             is_drained = count < asked;
             if count > 0 {
                 self.read_deadline = Time::NEVER;
+                // With more behind it, a lost segment would have been sent again at once.
+                if is_drained
+                    && channel.acted_loss > 0.0
+                    && f64::from(shared.secrets.next()) < channel.acted_loss * f64::from(u32::MAX)
+                {
+                    self.pause = Some(now + RETRANSMISSION_TIMEOUT);
+                    shared.counters.retransmitted += 1;
+                }
                 self.parse(channel, pair, shared, now);
             }
         }
@@ -137,7 +152,7 @@ impl Session {
 
     /// Uses as much of the inbox as it can.
     fn parse(&mut self, channel: &mut Channel, pair: &mut Pair, shared: &mut Shared, now: Time) {
-        while self.stream.ending().is_none() {
+        while self.stream.ending().is_none() && self.pause.is_none() {
             let Some(placing) = &mut self.placing else {
                 match self.begin(channel, pair, shared, now) {
                     Ok(true) => continue,

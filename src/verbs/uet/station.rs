@@ -124,7 +124,8 @@ pub(super) struct Work {
 
 fn config(profile: Profile, mtu: u16, capacity: u32, is_lossy: bool) -> Config {
     const ACK_EVERY: u32 = 15;
-    let (mtu, overhead, target_delay) = (mtu.into(), 64, Span::millis(2));
+    // A peer that waits for a processor is late by milliseconds, which is no sign of a queue.
+    let (mtu, overhead, target_delay) = (mtu.into(), 64, Span::millis(20));
     // NSCC's largest window is 1.5 times the product of these two, and must fit the peer's socket. The round
     // trip is shorter than any real one, or NSCC would scale that down.
     let (window, round_trip) = (f64::from(capacity * (mtu + overhead)), Span::micros(2));
@@ -143,8 +144,8 @@ fn config(profile: Profile, mtu: u16, capacity: u32, is_lossy: bool) -> Config {
         entropies: 1,
         ack_every,
         // Either way a dead peer takes about six seconds.
-        timeout: Span::millis(if is_lossy { 6 } else { 100 }),
-        retries: if is_lossy { 20 } else { 5 },
+        timeout: Span::millis(if is_lossy { 24 } else { 100 }),
+        retries: if is_lossy { 8 } else { 5 },
         fast_loss_detection: true,
         idle_timeout: Span::millis(1000),
         eager_bytes: 0,

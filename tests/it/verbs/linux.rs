@@ -3,8 +3,9 @@
 use std::io::{Read, Write};
 use std::net::{Ipv6Addr, SocketAddr, TcpListener};
 use std::path::Path;
-use std::process::{Child, Command};
+use std::process::{Child, Command, Stdio};
 
+use super::programs::{Installation, finish, free_port, is_listening, persist};
 use super::*;
 use crate::support::Lab;
 
@@ -51,6 +52,7 @@ fn talks_to_rxe_and_siw() {
         rping_server(&device);
         rping_client(&device, guest);
     }
+    stock_programs("roce");
     // siw loses a message that follows its MPA reply too closely, unless its frames are delayed.
     finish(guest(
         "rdma link delete rxe0 && rdma link add siw0 type siw netdev eth0 && /bin/tc qdisc add dev eth0 root netem delay 100ms",
@@ -60,15 +62,33 @@ fn talks_to_rxe_and_siw() {
         rping_server(&device);
         rping_client(&device, GUEST);
     }
+    stock_programs("iwarp");
 }
 
 fn guest(line: &str) -> Child {
-    Command::new("guest").args(["1", line]).spawn().unwrap()
+    Command::new("guest").args(["1", line]).stdout(Stdio::piped()).spawn().unwrap()
 }
 
-#[track_caller]
-fn finish(mut program: Child) {
-    assert!(program.wait().unwrap().success());
+/// Debian's programs at both ends: on our library here, and on the real one there.
+fn stock_programs(transport: &str) {
+    let (lab, options) = (Installation::new(), format!("--transport {transport} --address {HOST}"));
+    let here = |line: String| lab.start(&options, &line);
+    let there = |line: String| guest(&format!("timeout 100 {line}"));
+    let ends: [(&dyn Fn(String) -> Child, &str); 2] = [(&here, HOST), (&there, GUEST)];
+    for ((server, address), (client, _)) in [(ends[0], ends[1]), (ends[1], ends[0])] {
+        let ping = format!("rping -V -C 5 -S {PING_BYTES} -a {address} -p {}", free_port());
+        let serving = server(format!("{ping} -s"));
+        persist(|| client(format!("{ping} -c")), true);
+        finish(serving);
+        if transport == "roce" {
+            let port = free_port();
+            let pingpong = format!("ibv_rc_pingpong -g 1 -c -n 50 -p {port}");
+            let serving = server(pingpong.clone());
+            eventually(|| address == GUEST || is_listening(port));
+            let output = persist(|| client(format!("{pingpong} {address}")), true) + &finish(serving);
+            assert!(output.matches("50 iters").count() == 2 && !output.contains("invalid"), "{output}");
+        }
+    }
 }
 
 fn open(transport: Transport, address: &str, has_crc: bool) -> Device {

@@ -6,6 +6,7 @@ mod guards;
 mod linux;
 mod operations;
 mod perf;
+mod programs;
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};

@@ -1,0 +1,105 @@
+//! Opens devices as `rdmalab exec` has asked in the environment.
+
+use std::io::{self, ErrorKind, Write};
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use rdmalab::verbs::{CompletionQueue, Device, DeviceConfig, Faults, Keys, Profile, Transport};
+
+use crate::boundary::{Outcome, guard, lock};
+
+/// How long a process that loses packets stays to answer its peers' last retries.
+const LINGER: Duration = Duration::from_millis(150);
+
+/// Each with the process that opened it, and how long to drive it at exit.
+static OPEN: Mutex<Vec<(u32, Duration, CompletionQueue)>> = Mutex::new(Vec::new());
+
+fn setting<T: FromStr>(name: &str) -> io::Result<Option<T>> {
+    let wrong = |_| io::Error::new(ErrorKind::InvalidInput, format!("{name} makes no sense"));
+    std::env::var(name).ok().map(|text| text.parse().map_err(wrong)).transpose()
+}
+
+pub fn transport() -> Transport {
+    match std::env::var("RDMALAB_TRANSPORT").as_deref() {
+        Ok("iwarp") => Transport::Iwarp,
+        Ok("ultra-ethernet") => Transport::UltraEthernet,
+        _ => Transport::Roce,
+    }
+}
+
+pub fn profile() -> Profile {
+    match std::env::var("RDMALAB_PROFILE").as_deref() {
+        Ok("ai-base") => Profile::AiBase,
+        Ok("ai-full") => Profile::AiFull,
+        _ => Profile::Hpc,
+    }
+}
+
+pub fn address() -> io::Result<Option<IpAddr>> {
+    setting("RDMALAB_ADDRESS")
+}
+
+/// C's error numbers cannot say what to do.
+pub fn explain(cause: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "rdmalab: {cause}");
+}
+
+/// At the address that was set, or else at the first of `choices` that is free, or else wherever there is room.
+pub fn open(transport: Transport, choices: &[IpAddr], port: Option<u16>) -> Outcome<Device> {
+    let attempt = || {
+        let mut config = DeviceConfig::new(transport);
+        config.faults.loss = setting("RDMALAB_LOSS")?.unwrap_or(0.0);
+        config.faults.duplication = setting("RDMALAB_DUPLICATION")?.unwrap_or(0.0);
+        config.faults.reordering = setting("RDMALAB_REORDERING")?.unwrap_or(0.0);
+        (config.capture, config.profile, config.port) =
+            (std::env::var_os("RDMALAB_CAPTURE").map(PathBuf::from), profile(), port);
+        let keys = std::env::var_os("RDMALAB_KEYS").filter(|_| transport == Transport::UltraEthernet);
+        config.keys = keys.map(Keys::read).transpose().map_err(io::Error::other)?;
+        let mut choices = address()?.map_or(choices.to_vec(), |address| vec![address]).into_iter();
+        config.address = choices.next();
+        let (named, mut copy) = (config.capture.clone(), 1);
+        loop {
+            match (Device::open(config.clone()), &named) {
+                (Err(error), _) if error.kind() == ErrorKind::AddrInUse && choices.len() > 0 => {
+                    config.address = choices.next()
+                }
+                // Another process under the same `exec` has the capture.
+                (Err(error), Some(named)) if error.kind() == ErrorKind::ResourceBusy => {
+                    copy += 1;
+                    config.capture = Some(named.with_extension(format!("{copy}.pcap")));
+                }
+                (opened, _) => return opened.map(|device| (device, config.faults != Faults::default())),
+            }
+        }
+    };
+    let (device, is_lossy) =
+        attempt().inspect_err(|error| explain(format_args!("cannot open the device: {error}")))?;
+    let mut open = lock(&OPEN);
+    if open.is_empty() {
+        // SAFETY: the library is never unloaded.
+        unsafe { libc::atexit(finish) };
+    }
+    open.push((
+        std::process::id(),
+        if is_lossy { LINGER } else { Duration::ZERO },
+        device.completion_queue(),
+    ));
+    Ok(device)
+}
+
+/// An adapter would have acknowledged all that a program has seen, even if that ends without cleaning up.
+extern "C" fn finish() {
+    let _ = guard(|| {
+        let start = Instant::now();
+        // A forked child has no device thread, and may have inherited a lock that is held.
+        for (_, linger, queue) in
+            OPEN.try_lock().iter().flat_map(|open| open.iter()).filter(|it| it.0 == std::process::id())
+        {
+            queue.wait(linger.saturating_sub(start.elapsed()));
+        }
+        Ok(())
+    });
+}

@@ -1,0 +1,9 @@
+//! libibverbs.
+
+pub mod abi;
+pub mod device;
+mod names;
+pub mod pair;
+mod post;
+pub mod queues;
+pub mod resources;

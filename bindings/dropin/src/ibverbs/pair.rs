@@ -1,0 +1,175 @@
+//! Queue pairs and their attributes.
+
+use std::ffi::c_int;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use libc::{EINVAL, EOPNOTSUPP};
+use rdmalab::verbs::{Destination, QueuePair, QueuePairConfig, Service, State};
+
+use super::abi::*;
+use super::device::{MAX_DEPTH, MAX_SLICES, READ_DEPTH, gid};
+use super::resources::{Pd, RIGHTS, access};
+use crate::boundary::*;
+
+const MAX_INLINE: u32 = 4096;
+const STATES: [(u32, State); 5] = [
+    (IBV_QPS_RESET, State::Reset),
+    (IBV_QPS_INIT, State::Init),
+    (IBV_QPS_RTR, State::ReadyToReceive),
+    (IBV_QPS_RTS, State::ReadyToSend),
+    (IBV_QPS_ERR, State::Error),
+];
+
+#[repr(C)]
+pub struct Qp {
+    pub c: ibv_qp,
+    pub pair: Arc<QueuePair>,
+    pub made_with: ibv_qp_init_attr,
+    /// The codes of the ACK timeout and the RNR timer, as the program gave them.
+    timers: Mutex<[u8; 2]>,
+    _queues: [Arc<()>; 2],
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rdmalab_ibv_create_qp(pd: *mut Pd, asked: &ibv_qp_init_attr) -> *mut Qp {
+    or_null(|| {
+        let ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, cap, qp_type, .. } = *asked;
+        let service = match qp_type {
+            IBV_QPT_RC => Service::ReliableConnection,
+            IBV_QPT_UC => Service::UnreliableConnection,
+            IBV_QPT_UD => Service::UnreliableDatagram,
+            _ => return Err(Errno(EOPNOTSUPP)),
+        };
+        let (receives, slices) = if srq.is_null() { (cap.max_recv_wr, cap.max_recv_sge) } else { (0, 0) };
+        require(
+            cap.max_send_wr.max(receives) <= MAX_DEPTH && cap.max_send_sge.max(slices) <= MAX_SLICES,
+            EINVAL,
+        )?;
+        require(cap.max_inline_data <= MAX_INLINE, EINVAL)?;
+        let queues = [given(send_cq)?, given(recv_cq)?];
+        let mut config = QueuePairConfig::new(service, &queues[0].queue, &queues[1].queue);
+        (config.send_depth, config.receive_depth) = (cap.max_send_wr.max(1), receives.max(1));
+        config.shared_receives = srq.as_ref().map(|srq| srq.queue.clone());
+        let pair = given(pd)?.domain.queue_pair(&config)?;
+        pair.modify(State::Reset, &pair.attributes())?;
+        let (context, qp_num) = ((*pd).c.context, pair.number());
+        let c =
+            ibv_qp { context, qp_context, pd, send_cq, recv_cq, srq, qp_num, qp_type, ..Default::default() };
+        let _queues = queues.map(|cq| cq.users.clone());
+        Ok(give(Qp { c, pair: Arc::new(pair), made_with: *asked, timers: Mutex::new([14, 12]), _queues }))
+    })
+}
+
+/// 10, 20, 30, 40, 60, 80 us and so on. 0 is the longest.
+fn not_ready_delay(code: u8) -> Duration {
+    let code = if code == 0 { 32 } else { code };
+    Duration::from_micros(if code % 2 == 1 && code > 1 { 15 } else { 10 } << (code / 2))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdmalab_ibv_modify_qp(qp: *mut Qp, new: &ibv_qp_attr, mask: c_int) -> c_int {
+    or_number(|| {
+        let (has, pair) = (|flag| mask & flag != 0, &given(qp)?.pair);
+        require(!has(IBV_QP_ALT_PATH | IBV_QP_CAP | IBV_QP_RATE_LIMIT), EOPNOTSUPP)?;
+        let (mut attributes, mut timers) = (pair.attributes(), *lock(&(*qp).timers));
+        let (mut state, mut peer) = (pair.state(), attributes.peer);
+        for flag in (0..c_int::BITS).map(|bit| 1 << bit).filter(|flag| has(*flag)) {
+            match flag {
+                IBV_QP_STATE => {
+                    state = STATES.iter().find(|(code, _)| *code == new.qp_state).ok_or(Errno(EOPNOTSUPP))?.1
+                }
+                IBV_QP_ACCESS_FLAGS => attributes.access = access(new.qp_access_flags),
+                IBV_QP_PKEY_INDEX => require(new.pkey_index == 0, EINVAL)?,
+                IBV_QP_PORT => require(new.port_num == 1, EINVAL)?,
+                IBV_QP_QKEY => attributes.queue_key = new.qkey,
+                IBV_QP_AV => {
+                    peer = Some(Destination::new(
+                        (*(*qp).c.pd).context().peer(&new.ah_attr)?,
+                        peer.map_or(0, |it| it.queue_pair),
+                    ))
+                }
+                IBV_QP_PATH_MTU => attributes.mtu = 128 << new.path_mtu.min(8),
+                IBV_QP_TIMEOUT => {
+                    // The standard allows four times the nominal wait, and a peer that is a process needs it.
+                    timers[0] = new.timeout & 31;
+                    attributes.timeout =
+                        Duration::from_nanos(if timers[0] == 0 { 0 } else { (4 * 4096) << timers[0] });
+                }
+                IBV_QP_RETRY_CNT => attributes.retries = new.retry_cnt,
+                IBV_QP_RNR_RETRY => attributes.not_ready_retries = new.rnr_retry,
+                IBV_QP_RQ_PSN => attributes.receive_psn = new.rq_psn & 0xff_ffff,
+                IBV_QP_MAX_QP_RD_ATOMIC => attributes.read_depth = new.max_rd_atomic.max(1),
+                IBV_QP_MIN_RNR_TIMER => {
+                    timers[1] = new.min_rnr_timer & 31;
+                    attributes.not_ready_delay = not_ready_delay(timers[1]);
+                }
+                IBV_QP_SQ_PSN => attributes.send_psn = new.sq_psn & 0xff_ffff,
+                IBV_QP_MAX_DEST_RD_ATOMIC => require(new.max_dest_rd_atomic <= READ_DEPTH, EINVAL)?,
+                IBV_QP_DEST_QPN => {
+                    peer.as_mut().ok_or(Errno(EINVAL))?.queue_pair = new.dest_qp_num & 0xff_ffff
+                }
+                _ => {}
+            }
+        }
+        attributes.peer = peer;
+        pair.modify(state, &attributes)?;
+        *lock(&(*qp).timers) = timers;
+        refresh(qp);
+        Ok(())
+    })
+}
+
+/// Brings the state in the C structure up to date.
+pub unsafe fn refresh(qp: *mut Qp) {
+    let state = (*qp).pair.state();
+    (*qp).c.state = STATES.iter().find(|(_, known)| *known == state).map_or(IBV_QPS_ERR, |(code, _)| *code);
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdmalab_ibv_query_qp(
+    qp: *mut Qp,
+    out: *mut ibv_qp_attr,
+    _: c_int,
+    made_with: *mut ibv_qp_init_attr,
+) -> c_int {
+    or_number(|| {
+        let (attributes, [timeout, min_rnr_timer]) = (given(qp)?.pair.attributes(), *lock(&(*qp).timers));
+        let grh = ibv_global_route {
+            dgid: attributes.peer.map(|peer| gid(peer.address.ip())).unwrap_or_default(),
+            ..Default::default()
+        };
+        refresh(qp);
+        made_with.write((*qp).made_with);
+        out.write(ibv_qp_attr {
+            qp_state: (*qp).c.state,
+            cur_qp_state: (*qp).c.state,
+            path_mtu: attributes.mtu.ilog2() - 7,
+            qkey: attributes.queue_key,
+            rq_psn: attributes.receive_psn,
+            sq_psn: attributes.send_psn,
+            dest_qp_num: attributes.peer.map_or(0, |peer| peer.queue_pair),
+            qp_access_flags: RIGHTS
+                .iter()
+                .filter(|(_, right)| attributes.access.contains(*right))
+                .map(|(flag, _)| flag)
+                .sum(),
+            cap: (*qp).made_with.cap,
+            ah_attr: ibv_ah_attr { grh, is_global: 1, port_num: 1, ..Default::default() },
+            max_rd_atomic: attributes.read_depth,
+            max_dest_rd_atomic: READ_DEPTH,
+            min_rnr_timer,
+            port_num: 1,
+            timeout,
+            retry_cnt: attributes.retries,
+            rnr_retry: attributes.not_ready_retries,
+            ..Default::default()
+        });
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rdmalab_ibv_destroy_qp(qp: *mut Qp) -> c_int {
+    or_number(|| destroy(qp))
+}

@@ -1,0 +1,184 @@
+//! Protection domains, memory regions, shared receive queues and address handles.
+
+use std::ffi::c_int;
+use std::net::{IpAddr, SocketAddr};
+
+use libc::EINVAL;
+use rdmalab::verbs::{Access, MemoryRegion, ProtectionDomain, SharedReceiveQueue};
+
+use super::abi::*;
+use super::device::{Context, MAX_DEPTH, MAX_SLICES, gid};
+use crate::boundary::*;
+
+#[repr(C)]
+pub struct Pd {
+    pub c: ibv_pd,
+    pub domain: ProtectionDomain,
+}
+
+#[repr(C)]
+struct Mr(ibv_mr, MemoryRegion);
+
+#[repr(C)]
+pub struct Srq {
+    c: ibv_srq,
+    pub queue: SharedReceiveQueue,
+    attributes: ibv_srq_attr,
+}
+
+#[repr(C)]
+pub struct Ah(ibv_ah, pub SocketAddr);
+
+pub const RIGHTS: [(u32, Access); 4] = [
+    (IBV_ACCESS_LOCAL_WRITE, Access::LOCAL_WRITE),
+    (IBV_ACCESS_REMOTE_WRITE, Access::REMOTE_WRITE),
+    (IBV_ACCESS_REMOTE_READ, Access::REMOTE_READ),
+    (IBV_ACCESS_REMOTE_ATOMIC, Access::REMOTE_ATOMIC),
+];
+
+pub fn access(flags: u32) -> Access {
+    RIGHTS.iter().filter(|(flag, _)| flags & flag != 0).fold(Access::NONE, |all, (_, right)| all | *right)
+}
+
+impl Pd {
+    pub unsafe fn context(&self) -> &'static Context {
+        &*self.c.context.cast()
+    }
+
+    fn raw(&self) -> *mut Self {
+        std::ptr::from_ref(self).cast_mut()
+    }
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn rdmalab_ibv_alloc_pd(context: &Context) -> *mut Pd {
+    or_null(|| {
+        Ok(give(Pd {
+            c: ibv_pd { context: context.raw(), handle: 0 },
+            domain: context.device.protection_domain(),
+        }))
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdmalab_ibv_dealloc_pd(pd: *mut Pd) -> c_int {
+    or_number(|| destroy(pd))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdmalab_ibv_reg_mr_iova2(
+    pd: *mut Pd,
+    addr: Opaque,
+    length: usize,
+    iova: u64,
+    flags: u32,
+) -> *mut Mr {
+    or_null(|| {
+        let writes = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+        require(flags & writes == 0 || flags & IBV_ACCESS_LOCAL_WRITE != 0, EINVAL)?;
+        // An adapter's driver would refuse memory that is not mapped, where we would crash later.
+        let before = addr.addr() % libc::sysconf(libc::_SC_PAGESIZE) as usize;
+        let is_mapped =
+            libc::msync(addr.wrapping_byte_sub(before), length.saturating_add(before), libc::MS_ASYNC) == 0;
+        require(length == 0 || is_mapped, libc::EFAULT)?;
+        let iova = if flags & IBV_ACCESS_ZERO_BASED != 0 { 0 } else { iova };
+        let region = given(pd)?.domain.register_foreign(addr.cast(), length, iova, access(flags))?;
+        let (lkey, rkey) = (region.slice(0..0).key, region.remote(0).key);
+        Ok(give(Mr(ibv_mr { context: (*pd).c.context, pd, addr, length, handle: 0, lkey, rkey }, region)))
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdmalab_ibv_reg_mr_iova(
+    pd: *mut Pd,
+    addr: Opaque,
+    length: usize,
+    iova: u64,
+    flags: u32,
+) -> *mut Mr {
+    rdmalab_ibv_reg_mr_iova2(pd, addr, length, iova, flags)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdmalab_ibv_reg_mr(pd: *mut Pd, addr: Opaque, length: usize, flags: u32) -> *mut Mr {
+    rdmalab_ibv_reg_mr_iova2(pd, addr, length, addr as u64, flags)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdmalab_ibv_dereg_mr(mr: *mut Mr) -> c_int {
+    or_number(|| destroy(mr))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdmalab_ibv_create_srq(pd: &Pd, asked: &ibv_srq_init_attr) -> *mut Srq {
+    or_null(|| {
+        let attributes = ibv_srq_attr { srq_limit: 0, ..asked.attr };
+        require((1..=MAX_DEPTH).contains(&attributes.max_wr) && attributes.max_sge <= MAX_SLICES, EINVAL)?;
+        let c = ibv_srq {
+            context: pd.c.context,
+            srq_context: asked.srq_context,
+            pd: pd.raw(),
+            ..Default::default()
+        };
+        Ok(give(Srq { c, queue: pd.domain.shared_receive_queue(attributes.max_wr), attributes }))
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdmalab_ibv_query_srq(srq: &Srq, attributes: *mut ibv_srq_attr) -> c_int {
+    attributes.write(srq.attributes);
+    0
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdmalab_ibv_destroy_srq(srq: *mut Srq) -> c_int {
+    or_number(|| destroy(srq))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdmalab_ibv_create_ah(pd: &Pd, path: &ibv_ah_attr) -> *mut Ah {
+    or_null(|| {
+        Ok(give(Ah(ibv_ah { context: pd.c.context, pd: pd.raw(), handle: 0 }, pd.context().peer(path)?)))
+    })
+}
+
+/// `header` is an IPv6 header, or 20 zeros and an IPv4 header.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdmalab_ibv_init_ah_from_wc(
+    _: Opaque,
+    port_num: u8,
+    wc: &ibv_wc,
+    header: *const [u8; 40],
+    path: *mut ibv_ah_attr,
+) -> c_int {
+    or_minus_one(|| {
+        require(wc.wc_flags & IBV_WC_GRH != 0, EINVAL)?;
+        let header = given(header)?;
+        let source = match header[0] >> 4 {
+            6 => IpAddr::from(std::array::from_fn::<_, 16, _>(|index| header[8 + index])),
+            _ => IpAddr::from([header[32], header[33], header[34], header[35]]),
+        };
+        let grh = ibv_global_route { dgid: gid(source), hop_limit: 64, ..Default::default() };
+        path.write(ibv_ah_attr { grh, is_global: 1, port_num, ..Default::default() });
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdmalab_ibv_create_ah_from_wc(
+    pd: &Pd,
+    wc: &ibv_wc,
+    header: *const [u8; 40],
+    port: u8,
+) -> *mut Ah {
+    let mut path = ibv_ah_attr::default();
+    match rdmalab_ibv_init_ah_from_wc(pd.c.context.cast(), port, wc, header, &mut path) {
+        0 => rdmalab_ibv_create_ah(pd, &path),
+        _ => std::ptr::null_mut(),
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdmalab_ibv_destroy_ah(ah: *mut Ah) -> c_int {
+    or_number(|| destroy(ah))
+}

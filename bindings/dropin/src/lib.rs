@@ -1,0 +1,22 @@
+//! libibverbs, librdmacm and a libfabric provider in one shared object, as thin layers over `rdmalab::verbs`.
+//!
+//! `rdmalab exec` links each library's name to it, so they share one device.
+//!
+//! # Safety
+//!
+//! Every exported function has the contract of the C function that it stands for: pointers are valid, and objects
+//! are ours and not yet destroyed. Each of our objects starts with its C structure, so one pointer serves for both.
+#![cfg(target_os = "linux")]
+#![allow(unsafe_op_in_unsafe_fn, non_camel_case_types)]
+
+#[macro_use]
+mod layout;
+
+mod boundary;
+mod environment;
+mod fabric;
+mod ibverbs;
+mod poller;
+mod rdmacm;
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,169 @@
+//! An id's queue pair, and the calls that make an id and its queue pair from an address.
+
+use std::ffi::{c_char, c_int};
+use std::ptr::null_mut;
+
+use libc::{EINVAL, EOPNOTSUPP};
+use rdmalab::verbs::State;
+
+use super::abi::*;
+use super::id::*;
+use crate::boundary::*;
+use crate::ibverbs::abi::*;
+use crate::ibverbs::device::{Context, context};
+use crate::ibverbs::pair::{rdmalab_ibv_create_qp, rdmalab_ibv_destroy_qp, refresh};
+use crate::ibverbs::queues::*;
+use crate::ibverbs::resources::{Pd, rdmalab_ibv_alloc_pd};
+
+/// Passes on the `errno` that a call of ours has just set.
+fn check(has_succeeded: bool) -> Outcome {
+    if has_succeeded { Ok(()) } else { Err(std::io::Error::last_os_error().into()) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rdmalab_rdma_create_qp(
+    id: *mut Id,
+    mut pd: *mut Pd,
+    asked: &mut ibv_qp_init_attr,
+) -> c_int {
+    or_minus_one(|| {
+        require(given(id)?.c.qp.is_null() && asked.qp_type == IBV_QPT_RC, EINVAL)?;
+        let c = &mut (*id).c;
+        let context = given(c.verbs.cast::<Context>())?;
+        if pd.is_null() {
+            let mut default = lock(&context.default_domain);
+            *default = if default.is_null() { rdmalab_ibv_alloc_pd(context) } else { *default };
+            pd = *default;
+        }
+        let mut complete = *asked;
+        let sides = [
+            (&mut complete.send_cq, &mut c.send_cq, &mut c.send_cq_channel),
+            (&mut complete.recv_cq, &mut c.recv_cq, &mut c.recv_cq_channel),
+        ];
+        for (wanted, own, channel) in sides.into_iter().filter(|(wanted, ..)| wanted.is_null()) {
+            *channel = rdmalab_ibv_create_comp_channel(context.raw());
+            *own = rdmalab_ibv_create_cq(
+                context,
+                asked.cap.max_send_wr.max(asked.cap.max_recv_wr).max(1) as c_int,
+                id.cast(),
+                *channel,
+                0,
+            );
+            *wanted = *own;
+        }
+        (c.qp, c.pd) = (rdmalab_ibv_create_qp(pd, &complete), pd);
+        check(!c.qp.is_null())?;
+        let pair = &(*c.qp).pair;
+        pair.modify(State::Init, &pair.attributes())?;
+        refresh(c.qp);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdmalab_rdma_create_qp_ex(id: *mut Id, asked: *mut ibv_qp_init_attr_ex) -> c_int {
+    match (*asked).comp_mask {
+        0 => rdmalab_rdma_create_qp(id, null_mut(), &mut *asked.cast()),
+        IBV_QP_INIT_ATTR_PD => rdmalab_rdma_create_qp(id, (*asked).pd, &mut *asked.cast()),
+        _ => or_minus_one(|| Err(Errno(EOPNOTSUPP))),
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdmalab_rdma_destroy_qp(id: *mut Id) {
+    use std::mem::take;
+    let c = &mut (*id).c;
+    // Each call refuses a null pointer.
+    rdmalab_ibv_destroy_qp(take(&mut c.qp));
+    for (cq, channel) in [(&mut c.send_cq, &mut c.send_cq_channel), (&mut c.recv_cq, &mut c.recv_cq_channel)]
+    {
+        rdmalab_ibv_destroy_cq(take(cq));
+        rdmalab_ibv_destroy_comp_channel(take(channel));
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdmalab_rdma_getaddrinfo(
+    node: *const c_char,
+    service: *const c_char,
+    hints: *const rdma_addrinfo,
+    found: *mut *mut rdma_addrinfo,
+) -> c_int {
+    or_minus_one(|| {
+        let hints = hints.as_ref().copied().unwrap_or_default();
+        require(
+            matches!(hints.ai_port_space, 0 | RDMA_PS_TCP) && matches!(hints.ai_qp_type, 0 | IBV_QPT_RC),
+            EOPNOTSUPP,
+        )?;
+        let is_passive = hints.ai_flags & RAI_PASSIVE != 0;
+        let mut ends = [hints.ai_src_addr, hints.ai_dst_addr].map(|end| read_address(end).ok());
+        if !node.is_null() || !service.is_null() {
+            ends[usize::from(!is_passive)] = Some(resolve(node, service, is_passive)?);
+        }
+        let is_v4 = ends.iter().flatten().next().ok_or(Errno(EINVAL))?.is_ipv4();
+        let [(ai_src_addr, ai_src_len), (ai_dst_addr, ai_dst_len)] = ends.map(|end| {
+            end.map(address_bytes)
+                .map_or((null_mut(), 0), |bytes| (allocated(&bytes).cast(), bytes.len() as u32))
+        });
+        *found = give(rdma_addrinfo {
+            ai_flags: hints.ai_flags,
+            ai_family: if is_v4 { libc::AF_INET } else { libc::AF_INET6 },
+            ai_qp_type: IBV_QPT_RC,
+            ai_port_space: RDMA_PS_TCP,
+            ai_src_len,
+            ai_dst_len,
+            ai_src_addr,
+            ai_dst_addr,
+            ..Default::default()
+        });
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdmalab_rdma_freeaddrinfo(info: *mut rdma_addrinfo) {
+    if !info.is_null() {
+        let info = Box::from_raw(info);
+        [info.ai_src_addr, info.ai_dst_addr].into_iter().for_each(|end| libc::free(end));
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdmalab_rdma_create_ep(
+    found: *mut *mut Id,
+    info: &rdma_addrinfo,
+    pd: *mut Pd,
+    asked: Option<&mut ibv_qp_init_attr>,
+) -> c_int {
+    or_minus_one(|| {
+        let id = Id::create(null_mut(), null_mut())?;
+        let mut template = asked.map(|asked| ibv_qp_init_attr { qp_type: info.ai_qp_type, ..*asked });
+        let has_succeeded = if info.ai_flags & RAI_PASSIVE != 0 {
+            ((*id).template, (*id).c.pd) = (template, pd);
+            rdmalab_rdma_bind_addr(id, info.ai_src_addr) == 0
+        } else {
+            rdmalab_rdma_resolve_addr(id, info.ai_src_addr, info.ai_dst_addr) == 0
+                && rdmalab_rdma_resolve_route(id) == 0
+                && template.as_mut().is_none_or(|asked| rdmalab_rdma_create_qp(id, pd, asked) == 0)
+        };
+        check(has_succeeded).map(|()| *found = id).inspect_err(|_| rdmalab_rdma_destroy_ep(id))
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdmalab_rdma_destroy_ep(id: *mut Id) {
+    rdmalab_rdma_destroy_qp(id);
+    rdmalab_rdma_destroy_id(id);
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdmalab_rdma_get_devices(count: *mut c_int) -> *mut *mut ibv_context {
+    let list = or_null(|| Ok(allocated(&[context(&[])?.raw(), null_mut()])));
+    count.as_mut().into_iter().for_each(|count| *count = (!list.is_null()).into());
+    list
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdmalab_rdma_free_devices(list: Opaque) {
+    libc::free(list);
+}
