@@ -96,7 +96,8 @@ pub struct Counters {
     pub retransmitted: u64,
     /// Packets with a wrong checksum, or headers that make no sense.
     pub malformed: u64,
-    /// Packets for no queue pair that is ready for them, or from the wrong peer.
+    /// Packets for no queue pair that is ready for them, or from the wrong peer. On UC and UD, also those that
+    /// fit no receive or follow a gap.
     pub misdirected: u64,
     /// Requests with a wrong key, out of bounds or without the right.
     pub denied: u64,

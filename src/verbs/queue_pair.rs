@@ -114,7 +114,11 @@ impl QueuePair {
         match state {
             _ if outcome.is_err() => (pair.state, pair.attributes) = before,
             State::Error => pair.flush(shared),
-            State::Reset => pair.forget(shared),
+            State::Reset => {
+                // Disconnecting on the way may have left it in its error state.
+                pair.state = State::Reset;
+                pair.forget(shared);
+            }
             _ => {}
         }
         outcome

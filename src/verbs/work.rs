@@ -117,7 +117,7 @@ pub struct SendRequest<'a> {
     pub immediate: Option<u64>,
     /// Whether success is reported, as it is by default. Failure always is.
     pub signaled: bool,
-    /// Whether it wakes a peer that waits for solicited completions only.
+    /// Whether it wakes a peer that waits for solicited completions only. Not on Ultra Ethernet.
     pub solicited: bool,
     /// On a connection, whether it waits for earlier reads and atomics.
     pub fenced: bool,

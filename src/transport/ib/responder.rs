@@ -11,6 +11,9 @@ use super::{
 };
 use crate::units::Time;
 
+/// Answers that may be owed at once: more than any adapter's read depth, with room for repeats.
+const MAX_ANSWERS: usize = 256;
+
 /// A send or write of which some packets have come.
 #[derive(Clone, Copy, Debug)]
 struct Incoming {
@@ -217,7 +220,7 @@ impl Responder {
         if let Some(answer) = answer {
             // The requester went back to here, and will ask again for all that follows.
             self.answers.retain(|(next, _)| *next < sequence);
-            self.answers.push_back((sequence, answer));
+            self.answers.extend((self.answers.len() < MAX_ANSWERS).then_some((sequence, answer)));
         } else if packet.ack_request && self.reply.is_none() {
             self.reply = Some((Syndrome::Ack, self.expected - 1));
         }
@@ -305,6 +308,7 @@ impl Responder {
 
     fn answer(&mut self, config: &Config, packet: &Packet, memory: &mut impl Memory) -> Result<(), Syndrome> {
         let atomic = match packet.opcode {
+            _ if self.answers.len() >= MAX_ANSWERS => return Err(Syndrome::InvalidRequest),
             Opcode::ReadRequest => None,
             _ if !packet.remote.address.is_multiple_of(8) => return Err(Syndrome::InvalidRequest),
             Opcode::FetchAdd => Some(Atomic::FetchAdd(packet.value)),

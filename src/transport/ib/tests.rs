@@ -292,3 +292,14 @@ proptest! {
         prop_assert_eq!(pair.memory[1].word, atomics);
     }
 }
+
+#[test]
+fn a_responder_owes_only_so_many_answers() {
+    let mut end = QueuePair::new(config(Service::Rc), Controller::LineRate, 0, 0);
+    for psn in 0..=256 {
+        assert_eq!(end.failure(), None);
+        let read = Packet { remote: place(0), count: 1, ..Packet::new(Opcode::ReadRequest, psn) };
+        end.receive(Time::ZERO, read, 0, false, &mut Log::default());
+    }
+    assert_eq!(end.failure(), Some(Failure::InvalidRequest));
+}

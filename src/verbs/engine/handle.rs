@@ -15,7 +15,7 @@ use super::{Driver, Hub, Shared};
 use crate::units::Time;
 
 /// The thread looks this often whether a caller still polls: soon at first, then seldom.
-const DOZES: [Duration; 2] = [Duration::from_micros(50), Duration::from_millis(1)];
+const DOZES: [Duration; 2] = [Duration::from_micros(50), Duration::from_millis(4)];
 /// A caller that waits polls for this long after the last packet, and then sleeps.
 const SPIN: Duration = Duration::from_millis(1);
 /// Fruitless polls in a row before the processor is offered to others: seldom, or at once if the peer seems to

@@ -271,11 +271,12 @@ impl Pair {
         self.fail(shared, Status::Flushed, Status::Flushed);
     }
 
-    /// Drops its work, and its completions that nobody has taken.
+    /// Drops its work, and the events and completions that nobody has taken.
     pub fn forget(&mut self, shared: &mut Shared) {
         self.sends.clear();
         self.receives.waiting.clear();
         self.receiving = None;
+        while self.events.pop().is_some() {}
         for queue in [self.send_completions, self.receive_completions] {
             shared.completions[queue].entries.retain(|entry| entry.queue_pair != self.address.queue_pair);
         }

@@ -270,10 +270,7 @@ impl Driver for Iwarp {
             state if state == before => {}
             State::Init => {}
             State::Error => self.disconnect(hub, number),
-            State::Reset => {
-                self.destroy(hub, number);
-                hub.pair(number).0.state = State::Reset;
-            }
+            State::Reset => self.destroy(hub, number),
             _ => return Err(unsupported("an iWARP queue pair gets ready by connecting")),
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! One queue pair's transport, fed with its work and joined to its memory.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 
@@ -54,18 +55,23 @@ struct Memory<'a> {
     shared: &'a mut Shared,
     arrival: &'a Arrival<'a>,
     has_lost_memory: bool,
+    has_stored: bool,
+    has_denied: Cell<bool>,
 }
 
 impl ib::Memory for Memory<'_> {
     fn allows(&self, place: Place, length: u32, read_only: bool) -> bool {
         let find = |needs| self.pair.exposed(&self.shared.regions, place, length as usize, needs);
-        match self.arrival.headers.atomic {
+        let is_allowed = match self.arrival.headers.atomic {
             Some(_) => find(Access::REMOTE_ATOMIC).is_some_and(|piece| piece.is_word()),
             None => find(if read_only { Access::REMOTE_READ } else { Access::REMOTE_WRITE }).is_some(),
-        }
+        };
+        self.has_denied.set(!is_allowed);
+        is_allowed
     }
 
     fn store(&mut self, place: Place, _: u16, _: u64) {
+        self.has_stored = true;
         self.has_lost_memory |= !self.pair.store(&self.shared.regions, place, self.arrival.payload);
     }
 
@@ -170,9 +176,22 @@ impl Link {
             self.transport
                 .retune(|config| config.not_ready_delay = codec::not_ready_delay(aeth.syndrome & 31));
         }
-        let mut memory = Memory { pair, shared, arrival, has_lost_memory: false };
+        let mut memory = Memory {
+            pair,
+            shared,
+            arrival,
+            has_lost_memory: false,
+            has_stored: false,
+            has_denied: Cell::new(false),
+        };
         self.transport.receive(now, packet, 0, false, &mut memory);
-        if memory.has_lost_memory {
+        let (has_lost_memory, has_stored, has_denied) =
+            (memory.has_lost_memory, memory.has_stored, memory.has_denied.get());
+        shared.counters.denied += u64::from(has_denied);
+        // The unreliable services tell nobody what they drop.
+        shared.counters.misdirected +=
+            u64::from(pair.service != Service::ReliableConnection && !has_stored && !has_denied);
+        if has_lost_memory {
             let lost = Status::LocalProtection;
             return match arrival.headers.bth.opcode.is_response() {
                 true => self.settle_up_to_fetch(pair, shared, lost),
@@ -218,7 +237,6 @@ impl Link {
         match arrival.filter(|arrival| !arrival.headers.bth.opcode.is_response()) {
             None => pair.fail(shared, status(failure), Status::Flushed),
             Some(request) => {
-                shared.counters.denied += u64::from(failure == Failure::RemoteAccess);
                 let is_send = matches!(request.packet.opcode, Opcode::Send(_));
                 pair.fail(shared, Status::Flushed, if is_send { Status::TooLong } else { Status::Flushed });
             }

@@ -22,6 +22,8 @@ const FETCHED_VALUES: usize = 1 << 18;
 /// With this many messages or completions waiting, packets that would add to them are dropped.
 const MAX_WAITING: usize = 1 << 20;
 
+const LEAST_MTU: usize = 256;
+
 type Key = (Peer, Token);
 
 /// A send, or a write with an immediate, that is not yet delivered.
@@ -32,7 +34,6 @@ struct Message {
     immediate: Option<u64>,
     /// What came before it had a receive, by offset.
     early: Vec<(usize, Vec<u8>)>,
-    receive: Option<Token>,
     has_lost_memory: bool,
 }
 
@@ -43,6 +44,8 @@ pub(super) struct Inbound {
     messages: FxHashMap<Key, Message>,
     /// The message that the latest packet began, if that packet had no place.
     doubtful: Option<Key>,
+    /// The receives of abandoned messages.
+    orphans: Vec<Receive>,
     fetched: VecDeque<u64>,
     /// The serial number of the first of `fetched`.
     first_fetched: u32,
@@ -61,6 +64,24 @@ impl Inbound {
     pub fn forget_refused(&mut self, endpoint: &mut Endpoint) {
         if let Some(key) = self.doubtful.take().filter(|key| !endpoint.is_receiving(key.0, key.1)) {
             self.messages.remove(&key);
+        }
+    }
+
+    /// Forgets the messages that will never be whole.
+    pub fn drop_abandoned(&mut self, endpoint: &mut Endpoint) {
+        while let Some((peer, token, receive)) = endpoint.poll_abandoned() {
+            self.messages.remove(&(peer, token));
+            self.orphans.extend(receive.and_then(|token| self.receives.remove(&token)));
+        }
+    }
+
+    pub fn fail_orphans(&mut self, pair: &Pair, shared: &mut Shared) {
+        for receive in self.orphans.drain(..) {
+            shared.complete(
+                pair.receive_completions,
+                pair.received(&receive, Status::RetriesExceeded, 0),
+                false,
+            );
         }
     }
 
@@ -181,15 +202,19 @@ impl Work {
             }
         };
         let waiting = inbound.messages.len() + shared.completions[pair.receive_completions].entries.len();
-        let begins = is_told && !inbound.messages.contains_key(&key);
-        if begins && waiting >= MAX_WAITING {
-            return Some(());
+        match inbound.messages.get(&key) {
+            None if is_told && waiting >= MAX_WAITING => return Some(()),
+            // The transport charges for bytes only, and each piece costs us more.
+            Some(message) if message.early.len() > message.length as usize / LEAST_MTU + 1 => return Some(()),
+            _ => {}
         }
         let denied = &mut shared.counters.denied;
         let placement = endpoint.receive(now, arrival, request, &ses, |_| {
             *denied += u64::from(target.is_none());
             target.is_some()
         });
+        inbound.drop_abandoned(endpoint);
+        let begins = is_told && !inbound.messages.contains_key(&key);
         let mut untold = Message::default();
         let message = if is_told { inbound.messages.entry(key).or_default() } else { &mut untold };
         (message.tag, message.length, message.immediate) =
@@ -202,8 +227,7 @@ impl Work {
                 match at.region {
                     SENDS => outbound.store(regions, at, bytes),
                     RECEIVES => {
-                        let receive =
-                            inbound.receives.get(message.receive.insert((at.offset >> 32) as Token))?;
+                        let receive = inbound.receives.get(&((at.offset >> 32) as Token))?;
                         message.has_lost_memory |=
                             !receive.buffer.store(regions, at.offset as u32 as usize, bytes);
                     }
@@ -225,28 +249,11 @@ impl Work {
         Some(())
     }
 
-    /// A peer's message will never be whole. Its receive fails.
-    pub fn abandon(&mut self, pair: &Pair, shared: &mut Shared, key: Key) {
-        let taken = self.endpoint.abandon(key.0, key.1);
-        if !self.endpoint.is_receiving(key.0, key.1) {
-            let known = self.inbound.messages.remove(&key).and_then(|message| message.receive);
-            if let Some(receive) = taken.or(known).and_then(|token| self.inbound.receives.remove(&token)) {
-                shared.complete(
-                    pair.receive_completions,
-                    pair.received(&receive, Status::RetriesExceeded, 0),
-                    false,
-                );
-            }
+    pub fn sweep_inbound(&mut self, line: &Line, now: Time) {
+        let is_gone = |peer: Peer| line.peers[peer as usize].heard_at + SILENCE <= now;
+        self.endpoint.close_contexts_of(now, is_gone);
+        for &(peer, token) in self.inbound.messages.keys().filter(|(peer, _)| is_gone(*peer)) {
+            self.endpoint.abandon(peer, token);
         }
-    }
-
-    pub fn sweep_inbound(&mut self, line: &Line, pair: &Pair, shared: &mut Shared, now: Time) {
-        let is_lost = |&(peer, token): &Key| {
-            !self.endpoint.is_receiving(peer, token)
-                || (line.peers[peer as usize].heard_at + SILENCE <= now
-                    && self.inbound.messages[&(peer, token)].receive.is_some())
-        };
-        let lost: Vec<_> = self.inbound.messages.keys().copied().filter(is_lost).collect();
-        lost.into_iter().for_each(|key| self.abandon(pair, shared, key));
     }
 }

@@ -26,17 +26,27 @@ use crate::wire::uet::PORT;
 pub(super) fn open(config: &DeviceConfig) -> io::Result<(Box<dyn Driver>, SocketAddr)> {
     let address =
         SocketAddr::new(config.address.unwrap_or(Ipv4Addr::LOCALHOST.into()), config.port.unwrap_or(PORT));
-    udp::bind((address.ip(), 0).into())?;
+    udp::bind((address.ip(), config.port.unwrap_or(0)).into())?;
     let profile = match config.profile {
         Profile::AiBase => uet::Profile::AiBase,
         Profile::AiFull => uet::Profile::AiFull,
         Profile::Hpc => uet::Profile::Hpc,
     };
-    Ok((Box::new(Uet { profile, keys: config.keys.clone(), stations: FxHashMap::default() }), address))
+    Ok((
+        Box::new(Uet {
+            profile,
+            needs_port: config.port.is_some(),
+            keys: config.keys.clone(),
+            stations: FxHashMap::default(),
+        }),
+        address,
+    ))
 }
 
 struct Uet {
     profile: uet::Profile,
+    /// Whether the port was asked for, so that no other will do for the first queue pair.
+    needs_port: bool,
     keys: Option<Keys>,
     stations: FxHashMap<u32, Station>,
 }
@@ -59,7 +69,12 @@ impl Driver for Uet {
             }
         };
         let shared = &mut hub.shared;
-        let socket = udp::bind(shared.address).or_else(|_| udp::bind((shared.address.ip(), 0).into()))?;
+        let socket = match udp::bind(shared.address) {
+            Err(_) if !self.needs_port || self.stations.contains_key(&shared.address.port().into()) => {
+                udp::bind((shared.address.ip(), 0).into())
+            }
+            bound => bound,
+        }?;
         let address = socket.1.local;
         let security = self.keys.clone().map(|keys| Security::new(keys, shared.secrets.next()));
         self.stations

@@ -1,5 +1,6 @@
 //! An endpoint's own operations, and the packets that it sends.
 
+use std::collections::BTreeSet;
 use std::io;
 
 use rustc_hash::FxHashMap;
@@ -33,6 +34,15 @@ impl Outbound {
         Self { posted: FxHashMap::default(), next_token: first_token }
     }
 
+    fn take_token(&mut self) -> Token {
+        loop {
+            self.next_token = self.next_token.wrapping_add(1);
+            if !self.posted.contains_key(&self.next_token) {
+                return self.next_token;
+            }
+        }
+    }
+
     pub fn is_idle(&self) -> bool {
         self.posted.is_empty()
     }
@@ -64,7 +74,7 @@ impl Outbound {
 
     pub fn flush(self, pair: &Pair, shared: &mut Shared) {
         let mut posted: Vec<_> = self.posted.into_iter().collect();
-        posted.sort_by_key(|(token, _)| token.wrapping_sub(self.next_token));
+        posted.sort_by_key(|(token, _)| token.wrapping_sub(self.next_token).wrapping_sub(1));
         for (_, posted) in posted {
             pair.report_send(
                 shared,
@@ -106,16 +116,13 @@ impl Station {
         if outbound.posted.len() >= pair.send_depth as usize {
             return Err(full("send"));
         }
-        if send.fenced {
-            return Err(unsupported("only connections have fences"));
+        if send.fenced || send.solicited {
+            return Err(unsupported("Ultra Ethernet has no fences or solicited events"));
         }
         let to = send.to.ok_or_else(|| invalid("a datagram needs a destination"))?.address;
         shared.check_family(to)?;
         let (operation, remote, length) = translate(&send, config.profile)?;
-        while outbound.posted.contains_key(&outbound.next_token) {
-            outbound.next_token = outbound.next_token.wrapping_add(1);
-        }
-        let (now, peer, token) = (shared.now(), self.line.peer(to), outbound.next_token);
+        let (now, peer, token) = (shared.now(), self.line.peer(to), outbound.take_token());
         let post = Post {
             token,
             operation,
@@ -126,7 +133,6 @@ impl Station {
         };
         endpoint.post(now, post, config.profile).map_err(|refusal| unsupported(refusal.to_string()))?;
         outbound.posted.insert(token, Posted { send, peer, at: now, has_lost_memory: false });
-        outbound.next_token = token.wrapping_add(1);
         self.transmit(pair, shared, now);
         Ok(())
     }
@@ -175,12 +181,27 @@ impl Work {
         is_whole || own.is_none()
     }
 
-    /// Fails what waits for a peer that has fallen silent. A send that is put off waits as long as it takes.
+    /// Fails what waits for a peer that has fallen silent. An empty write draws an answer from one that lives.
     pub fn sweep_outbound(&mut self, line: &Line, now: Time) {
-        for (&token, posted) in self.outbound.posted.iter().filter(|(_, it)| it.send.operation.fetches()) {
-            if posted.at.max(line.peers[posted.peer as usize].heard_at) + SILENCE <= now {
-                self.endpoint.give_up(token);
+        let mut quiet = BTreeSet::new();
+        for (&token, posted) in &self.outbound.posted {
+            match now.since(posted.at.max(line.peers[posted.peer as usize].heard_at)) {
+                silence if silence >= SILENCE => self.endpoint.give_up(token),
+                silence if silence >= SILENCE / 5 => _ = quiet.insert(posted.peer),
+                _ => {}
             }
+        }
+        for peer in quiet {
+            let (token, route) = (self.outbound.take_token(), Route { peer, mode: self.mode, shared: false });
+            let post = Post {
+                token,
+                operation: uet::Operation::Write,
+                tag: None,
+                local: Extent::default(),
+                remote: (0, 0),
+                route,
+            };
+            self.endpoint.post(now, post, self.config.profile).expect("every profile has writes");
         }
     }
 }

@@ -173,10 +173,12 @@ impl Work {
                 Event::Delivered { peer, token, receive, .. } => {
                     self.inbound.deliver(line, pair, shared, (peer, token), receive)
                 }
-                Event::ReplyFailed { peer, token } => self.abandon(pair, shared, (peer, token)),
+                Event::ReplyFailed { peer, token } => self.endpoint.abandon(peer, token),
                 Event::TimedOut { .. } => {}
             }
         }
+        self.inbound.drop_abandoned(&mut self.endpoint);
+        self.inbound.fail_orphans(pair, shared);
     }
 
     /// `None` if it makes no sense.
@@ -277,7 +279,7 @@ impl Station {
         }
         if self.next_sweep <= now {
             self.next_sweep = Time::NEVER;
-            self.work.sweep_inbound(&self.line, pair, shared, now);
+            self.work.sweep_inbound(&self.line, now);
             self.work.sweep_outbound(&self.line, now);
             self.is_owing = true;
         }
@@ -308,7 +310,7 @@ impl Station {
         }
         self.line.outlet.flush();
         self.work.drain_events(&self.line, pair, shared);
-        if !(self.work.inbound.is_idle() && self.work.outbound.is_idle()) {
+        if self.work.endpoint.is_target() || !(self.work.inbound.is_idle() && self.work.outbound.is_idle()) {
             self.next_sweep = self.next_sweep.min(now + SILENCE / 4);
         }
     }

@@ -34,6 +34,20 @@ fn private_data_travels_with_requests_replies_and_refusals() {
         );
         assert_eq!(far.next().status, Status::Flushed);
 
+        // Neither end may take an event of the old connection for one of the new.
+        for _ in 0..2 {
+            for end in [&near, &far] {
+                [State::Reset, State::Init]
+                    .into_iter()
+                    .for_each(|state| end.pair.modify(state, &end.pair.attributes()).unwrap());
+                assert_eq!(end.pair.next_event(Duration::ZERO), None);
+            }
+            std::thread::scope(|scope| {
+                scope.spawn(|| listener.next_request(PATIENCE).unwrap().accept(&far.pair, b"again").unwrap());
+                assert!(near.pair.connect(address, &[]).unwrap().starts_with(b"again"));
+            });
+        }
+
         drop(listener);
         let late = End::on(near.device.clone(), RC).pair.connect(address, &[]);
         assert_eq!(late.unwrap_err().kind(), io::ErrorKind::ConnectionRefused);

@@ -130,3 +130,42 @@ fn a_frame_with_a_bad_crc_is_answered_by_a_terminate() {
     );
     assert_eq!((end.bytes(0, 4), end.pair.state()), (vec![0; 4], State::Error));
 }
+
+#[test]
+fn a_send_that_is_put_off_waits_for_a_live_peer_only_and_so_does_its_receive() {
+    let put_off = || {
+        let [near, far] = joined(Transport::UltraEthernet, Service::OrderedDatagram);
+        near.post(Operation::Send, &[near.memory.slice(0..100_000)]);
+        near.post(Operation::Write(far.memory.remote(0)), &[]);
+        near.done(Work::Write);
+        [near, far]
+    };
+    let ([patient, slow], [sender, dead_target], [dead_sender, target]) = (put_off(), put_off(), put_off());
+    drop((dead_target, dead_sender));
+    target.receive(&[target.memory.slice(0..100_000)]);
+    assert_eq!([sender.next().status, target.next().status], [Status::RetriesExceeded; 2]);
+    slow.receive(&[slow.memory.slice(0..100_000)]);
+    slow.done(Work::Receive);
+    patient.done(Work::Send);
+}
+
+#[test]
+fn what_the_unreliable_services_drop_is_counted() {
+    let [near, far] = joined(Transport::Roce, Service::UnreliableConnection);
+    near.post(Operation::Write(Remote::default()), &[near.memory.slice(0..8)]);
+    eventually(|| far.device.counters().denied == 1);
+    let [near, far] = joined(Transport::Roce, Service::UnreliableDatagram);
+    far.receive(&[far.memory.slice(0..50)]);
+    near.post(Operation::Send, &[near.memory.slice(0..11)]);
+    eventually(|| far.device.counters().misdirected == 1);
+}
+
+#[test]
+fn ultra_ethernet_refuses_a_taken_port_and_solicited_events() {
+    let [near, _far] = joined(Transport::UltraEthernet, RUD);
+    let solicited = near.try_post(Operation::Send, &[], |request| request.solicited = true);
+    assert_eq!(solicited.unwrap_err().kind(), io::ErrorKind::Unsupported);
+    let (mut config, taken) = (config(Transport::UltraEthernet), near.pair.destination().address);
+    (config.address, config.port) = (Some(taken.ip()), Some(taken.port()));
+    assert_eq!(Device::open(config).unwrap_err().kind(), io::ErrorKind::AddrInUse);
+}

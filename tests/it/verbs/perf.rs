@@ -38,11 +38,14 @@ fn every_test_verifies_on_every_transport() {
 }
 
 #[test]
-#[ignore = "moves 6 GB"]
+#[ignore = "moves 8 GB"]
 fn a_gigabyte_arrives_intact_through_faults() {
-    for options in
-        [format!("roce {FAULTS}"), format!("ultra-ethernet {FAULTS}"), "iwarp --mpa-crc".to_owned()]
-    {
+    for options in [
+        format!("roce {FAULTS}"),
+        format!("ultra-ethernet {FAULTS}"),
+        format!("ultra-ethernet --ordered {FAULTS}"),
+        "iwarp --mpa-crc".to_owned(),
+    ] {
         let report = verified(&Lab::new(), &format!("write --size 1MB -n 1000 --transport {options}"));
         assert!(report["retransmitted"].as_u64() > Some(2000) || options.starts_with("iwarp"));
     }

@@ -86,6 +86,7 @@ impl Control {
             (plan.transport != theirs.transport, "--transport"),
             (plan.size != theirs.size, "--size"),
             (plan.is_encrypted != theirs.is_encrypted, "--keys"),
+            (plan.is_ordered != theirs.is_ordered, "--ordered"),
             (differs(0), "--iterations"),
             (differs(1) || their_counts[1].is_some_and(|depth| !(1..=512).contains(&depth)), "--depth"),
         ];

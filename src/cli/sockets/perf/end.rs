@@ -75,10 +75,10 @@ impl<'a> End<'a> {
         is_listener: bool,
     ) -> Result<Self> {
         let (domain, queue) = (device.protection_domain(), device.completion_queue());
-        let service = if plan.transport == Protocol::UltraEthernet {
-            Service::ReliableDatagram
-        } else {
-            Service::ReliableConnection
+        let service = match plan.transport {
+            Protocol::UltraEthernet if plan.is_ordered => Service::OrderedDatagram,
+            Protocol::UltraEthernet => Service::ReliableDatagram,
+            _ => Service::ReliableConnection,
         };
         let pair = domain.queue_pair(&QueuePairConfig::new(service, &queue, &queue)).map_err(failure)?;
         let slots = (ROUND_BYTES / plan.size.max(1)).clamp(1, POSTED_RECEIVES as usize);
@@ -112,7 +112,7 @@ impl<'a> End<'a> {
             },
         }
         .map_err(failure)?;
-        let (to, slots) = ((service == Service::ReliableDatagram).then_some(peer), slots as u64);
+        let (to, slots) = ((service != Service::ReliableConnection).then_some(peer), slots as u64);
         Ok(Self {
             device,
             control,

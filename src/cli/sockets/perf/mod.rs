@@ -61,6 +61,9 @@ pub(in crate::cli) struct Arguments {
     port: Option<u16>,
     #[command(flatten)]
     network: Network,
+    /// Use Ultra Ethernet's ordered delivery, ROD, in place of RUD
+    #[arg(long)]
+    ordered: bool,
     /// Use MPA's CRC on iWARP
     #[arg(long)]
     mpa_crc: bool,
@@ -76,6 +79,7 @@ struct Plan {
     transport: Protocol,
     size: usize,
     is_encrypted: bool,
+    is_ordered: bool,
 }
 
 impl Arguments {
@@ -96,6 +100,9 @@ impl Arguments {
             Test::Pingpong if self.depth.is_some() => {
                 ("a ping-pong has one message under way", "leave out --depth")
             }
+            _ if self.ordered && transport != Protocol::UltraEthernet => {
+                ("connections are always ordered", "leave out --ordered")
+            }
             _ if self.mpa_crc && transport != Protocol::Iwarp => {
                 ("only iWARP has MPA", "leave out --mpa-crc")
             }
@@ -104,6 +111,7 @@ impl Arguments {
                     test,
                     transport,
                     size: size as usize,
+                    is_ordered: self.ordered,
                     is_encrypted: self.network.keys.is_some(),
                 });
             }

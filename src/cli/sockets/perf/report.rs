@@ -86,7 +86,7 @@ impl Report {
         let transport = match self.transport {
             Protocol::Roce => "RoCEv2, RC",
             Protocol::Iwarp => "iWARP",
-            Protocol::UltraEthernet => "Ultra Ethernet, RUD",
+            Protocol::UltraEthernet => "Ultra Ethernet",
         };
         let verdict = if self.verified { "every byte verified" } else { "THE DATA WAS WRONG" };
         let (rule, heads, cells) = ("-".repeat(heads.len().max(72)), heads.trim_end(), cells.trim_end());

@@ -104,9 +104,14 @@ impl Endpoint {
         self.semantics.give_up(token);
     }
 
-    /// Gives up on a peer's request, and says which receive it had taken.
-    pub fn abandon(&mut self, peer: Peer, token: Token) -> Option<Token> {
-        self.semantics.abandon(peer, token)
+    /// Gives up on a peer's request, unless all of it has come.
+    pub fn abandon(&mut self, peer: Peer, token: Token) {
+        self.semantics.abandon(peer, token);
+    }
+
+    /// A request that was given up, here or with its context, and the receive that it had taken.
+    pub fn poll_abandoned(&mut self) -> Option<(Peer, Token, Option<Token>)> {
+        self.semantics.abandoned.pop()
     }
 
     pub fn receive_control(&mut self, now: Time, arrival: Arrival, control: &Control) {

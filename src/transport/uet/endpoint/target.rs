@@ -14,11 +14,15 @@ use crate::units::{Span, Time};
 /// late copy of its first packet would open it again and be delivered twice.
 const PACKET_LIFETIME: Span = Span::millis(2000);
 
+/// A SYN further behind than this is no late copy: its sender has restarted, with a new random PSN.
+const LATEST_PSNS: i32 = 1 << 24;
+
 /// The latest context that an initiator has opened under one of its numbers.
 #[derive(Clone, Copy, Debug)]
 struct Opening {
     first: u32,
     number: u16,
+    at: Time,
     /// `Time::NEVER` while it is open.
     forget_at: Time,
 }
@@ -159,7 +163,10 @@ impl Endpoint {
             let open = known.forget_at == Time::NEVER;
             match first.wrapping_sub(known.first) as i32 {
                 0 if open => return Ok(known.number),
-                ..=0 => return Err(NackCode::UnknownContext),
+                0 => return Err(NackCode::UnknownContext),
+                ahead if (-LATEST_PSNS..0).contains(&ahead) && now < known.at + PACKET_LIFETIME => {
+                    return Err(NackCode::UnknownContext);
+                }
                 // The initiator has given up on closing the old one.
                 _ if open => self.close_receiver(now, known.number, true),
                 _ => {}
@@ -176,7 +183,7 @@ impl Endpoint {
             openings.retain(|_, known| known.forget_at > now);
             openings.reserve(openings.len());
         }
-        openings.insert(key, Opening { first, number, forget_at: Time::NEVER });
+        openings.insert(key, Opening { first, number, at: now, forget_at: Time::NEVER });
         if let Some(pacer) = &mut self.pacer {
             pacer.open(number);
         }
@@ -194,6 +201,19 @@ impl Endpoint {
         if aborted {
             self.semantics.on_context_aborted(receiver.serial);
         }
+    }
+
+    /// Whether any peer has a context open here.
+    pub fn is_target(&self) -> bool {
+        !self.receivers.contexts.is_empty()
+    }
+
+    /// Ends the contexts of peers that will never close them.
+    pub fn close_contexts_of(&mut self, now: Time, is_gone: impl Fn(Peer) -> bool) {
+        let contexts = self.receivers.contexts.iter();
+        let numbers: Vec<_> =
+            contexts.filter(|(_, it)| is_gone(it.peer)).map(|(number, _)| number as u16).collect();
+        numbers.into_iter().for_each(|number| self.close_receiver(now, number, true));
     }
 
     pub(super) fn on_close(&mut self, now: Time, arrival: Arrival, request: &Request, aborted: bool) {

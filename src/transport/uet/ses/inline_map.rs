@@ -42,8 +42,8 @@ impl<K: Eq + Hash, V> InlineMap<K, V> {
             .or_else(|| self.rest.remove(key))
     }
 
-    pub fn retain(&mut self, mut keep: impl FnMut(&V) -> bool) {
-        self.first.take_if(|(_, value)| !keep(value));
-        self.rest.retain(|_, value| keep(value));
+    pub fn retain(&mut self, mut keep: impl FnMut(&K, &V) -> bool) {
+        self.first.take_if(|(key, value)| !keep(key, value));
+        self.rest.retain(|key, value| keep(key, value));
     }
 }

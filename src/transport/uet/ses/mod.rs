@@ -85,6 +85,8 @@ pub(super) struct Semantics {
     /// Messages without a receive, and their tags, oldest first.
     unexpected: VecDeque<(target::Key, Option<u64>)>,
     overflow_used: u64,
+    /// Peers' requests that will never be whole, each with the receive that it had taken.
+    pub abandoned: Vec<(Peer, Token, Option<Token>)>,
 }
 
 impl Semantics {

@@ -203,11 +203,16 @@ impl Semantics {
         self.inbound.get_mut(&Key { peer, token, response: false }).is_some()
     }
 
-    pub fn abandon(&mut self, peer: Peer, token: Token) -> Option<Token> {
+    pub fn abandon(&mut self, peer: Peer, token: Token) {
         let key = Key { peer, token, response: false };
-        // One without a buffer is still among the unexpected, and holds no receive.
-        self.inbound.get_mut(&key)?.buffer?;
-        self.inbound.remove(&key)?.receive
+        let is_unfinished = self.inbound.get_mut(&key).is_some_and(|inbound| inbound.missing > 0);
+        if is_unfinished && let Some(inbound) = self.inbound.remove(&key) {
+            if inbound.buffer.is_none() {
+                self.overflow_used -= inbound.length - inbound.missing;
+                self.unexpected.retain(|(other, _)| *other != key);
+            }
+            self.abandoned.push((peer, token, inbound.receive));
+        }
     }
 
     pub fn post_receive(&mut self, receive: Receive) {
@@ -247,11 +252,12 @@ impl Semantics {
 
     /// The initiator has given up `context`: its unfinished messages will stay so.
     pub fn on_context_aborted(&mut self, context: u32) {
-        self.inbound.retain(|inbound| {
+        self.inbound.retain(|key, inbound| {
             let lost = inbound.context == Some(context) && inbound.missing > 0;
             if lost && inbound.buffer.is_none() {
                 self.overflow_used -= inbound.length - inbound.missing;
             }
+            self.abandoned.extend(lost.then_some((key.peer, key.token, inbound.receive)));
             !lost
         });
         self.unexpected.retain(|(key, _)| self.inbound.get_mut(key).is_some());

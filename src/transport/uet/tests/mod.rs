@@ -1,5 +1,6 @@
 //! Endpoints on a virtual clock, joined by a network that misbehaves.
 
 mod delivery;
+mod departures;
 mod network;
 mod semantics;
