@@ -310,6 +310,9 @@ impl Manager {
                     self.end(links, hub, id, ConnectionEvent::Disconnected);
                 }
             }
+            // Programs count on a listener being quicker to appear than an adapter is to connect.
+            (Message::REJECT, Phase::Requesting, _)
+                if message.reason == Message::NO_LISTENER && connection.tries_left == TRIES => {}
             (Message::REJECT, Phase::Requesting | Phase::Replying | Phase::Offered, _) => {
                 self.end(links, hub, id, ConnectionEvent::Rejected(message.private_data));
             }

@@ -221,7 +221,9 @@ impl Station {
         (profile, mode): (Profile, Mode),
         shared: &mut Shared,
     ) -> Self {
-        let config = config(profile, shared.mtu, outlet.capacity(shared.mtu), shared.has_faults());
+        // ROD sends its whole window again after each loss.
+        let most = if mode == Mode::Rod && shared.has_faults() { 32 } else { u32::MAX };
+        let config = config(profile, shared.mtu, outlet.capacity(shared.mtu).min(most), shared.has_faults());
         let line = Line { outlet, security, numbers: FxHashMap::default(), peers: Vec::new() };
         Self {
             inlet,

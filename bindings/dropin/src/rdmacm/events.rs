@@ -1,8 +1,9 @@
 //! Event channels.
 
+use std::collections::VecDeque;
 use std::ffi::{c_char, c_int};
 use std::ptr::null_mut;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rdmalab::verbs::{ConnectionEvent, Transport};
@@ -33,11 +34,18 @@ pub extern "C" fn rdmalab_rdma_create_event_channel() -> *mut Channel {
     })
 }
 
-/// Programs do this while a thread of theirs still waits on the channel. That thread keeps it alive.
+/// Programs such as rping do this while a thread of theirs still uses the channel. A thread that waits on it keeps
+/// it alive, and for one that is about to, the last few stay.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rdmalab_rdma_destroy_event_channel(channel: *mut Channel) {
-    if !channel.is_null() {
-        Arc::decrement_strong_count(channel);
+    static RETIRED: Mutex<VecDeque<usize>> = Mutex::new(VecDeque::new());
+    let mut retired = lock(&RETIRED);
+    retired.extend((!channel.is_null()).then_some(channel as usize));
+    if retired.len() > 8 {
+        retired
+            .pop_front()
+            .into_iter()
+            .for_each(|oldest| Arc::decrement_strong_count(oldest as *const Channel));
     }
 }
 
