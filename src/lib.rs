@@ -23,6 +23,8 @@ mod doctor;
 mod experiment;
 mod formats;
 mod phy;
+#[cfg(feature = "python")]
+mod python;
 mod report;
 mod routing;
 mod scenario;

@@ -1,6 +1,7 @@
 //! The `rdmalab` command.
 
 /// It backs the heap with huge pages, and a large run waits on address translation without them.
+#[cfg(not(feature = "python"))]
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -32,9 +32,10 @@ impl Fate {
             Self::Lost => {
                 ("lost", "packets were lost or found no receive posted, and the service does not resend")
             }
-            Self::Stalled => {
-                ("stalled", "the host's link is down or gives no credit, and nothing is left to change that")
-            }
+            Self::Stalled => (
+                "stalled",
+                "the host's link is down, paused or without credit, and nothing is left to change that",
+            ),
             Self::NeverTriggered => ("never-triggered", "the trigger never had enough signals"),
             Self::Running => ("running", "the run was stopped in mid-transfer"),
             Self::NotStarted => ("not-started", "the run was stopped before the start"),
@@ -113,6 +114,8 @@ impl Breakdown {
 pub(crate) struct FlowResult {
     pub fate: Fate,
     pub fct: Option<Span>,
+    /// Until the destination had it all.
+    pub delivery: Option<Span>,
     pub ideal: Span,
     /// It finished, and did not start during the warm-up.
     pub is_measured: bool,
@@ -126,7 +129,8 @@ impl FlowResult {
         let fct = tally.finished.zip(tally.started).map(|(end, start)| end - start);
         let breakdown = fct.map(|fct| Breakdown::new(fct, ideal, tally)).unwrap_or_default();
         let is_measured = fct.is_some() && tally.started >= Some(plan.warm_up);
-        Self { fate: Fate::of(plan, record, tally), fct, is_measured, ideal: ideal.time, breakdown }
+        let delivery = fct.and(tally.started).map(|start| tally.last_placed.since(start));
+        Self { fate: Fate::of(plan, record, tally), fct, delivery, is_measured, ideal: ideal.time, breakdown }
     }
 
     pub fn slowdown(&self) -> Option<f64> {

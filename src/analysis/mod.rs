@@ -17,6 +17,7 @@ pub(crate) use timelines::{Point, Series, Timelines};
 
 use crate::scenario::Plan;
 use crate::scenario::fabric::Fabric;
+use crate::scenario::layer2::Switching;
 use crate::sim::Record;
 use crate::topology::{End, Topology};
 use crate::units::{Bytes, counted};
@@ -34,12 +35,7 @@ pub(crate) struct Analysis {
 
 /// The fabric in one line.
 pub(crate) fn describe(plan: &Plan) -> String {
-    format!(
-        "{} ({}), {}",
-        plan.fabric.kind.title(),
-        mechanisms(&plan.fabric),
-        describe_topology(&plan.topology)
-    )
+    format!("{} ({}), {}", plan.fabric.title(), mechanisms(&plan.fabric), describe_topology(&plan.topology))
 }
 
 /// The topology and traffic in one line.
@@ -74,14 +70,20 @@ pub(crate) fn mechanisms(fabric: &Fabric) -> String {
     let names = [
         fabric.flow_control.to_string(),
         fabric.congestion_control.to_string(),
-        fabric.load_balancing.to_string(),
+        if fabric.switching == Switching::Bridged {
+            "spanning tree".to_owned()
+        } else {
+            fabric.load_balancing.to_string()
+        },
+        fabric.switching.to_string(),
+        fabric.overlay.to_string(),
     ];
     let options = [("trimming", &fabric.trimming), ("link retry", &fabric.link_retry)];
     let options = options.into_iter().filter(|(_, placement)| placement.is_anywhere()).map(|(name, _)| name);
     names
         .iter()
         .map(String::as_str)
-        .filter(|name| *name != "none")
+        .filter(|name| !["none", "routed"].contains(name))
         .chain(options)
         .collect::<Vec<_>>()
         .join(", ")

@@ -8,7 +8,7 @@ use super::jobs::{self, CollectiveResult, JobResult};
 use super::{Breakdown, Fate, Finding, FlowResult, Spread};
 use crate::scenario::Plan;
 use crate::scenario::fabric::Kind;
-use crate::sim::{DropCause, PortCounters, Record, Stop, Tally};
+use crate::sim::{self, AclCounters, DropCause, PortCounters, Record, Stop, Tally};
 use crate::units::{Bytes, Time, counted, grouped};
 use crate::workload::FlowId;
 
@@ -16,6 +16,7 @@ use crate::workload::FlowId;
 const FORMAT: u32 = 1;
 /// `flows.csv` has the rest.
 const MAX_LISTED: usize = 100;
+const SMALL_MESSAGE_BYTES: u16 = 64;
 
 /// How a run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -49,6 +50,8 @@ pub(crate) struct Summary {
     pub flows: FlowCounts,
     pub bytes_delivered: u64,
     pub fct_us: Spread,
+    /// From a flow's start until its destination has all of it.
+    pub delivery_us: Spread,
     pub slowdown: Spread,
     /// The mean over measured flows of each part of their time.
     pub time_us: Map<String, Value>,
@@ -56,6 +59,8 @@ pub(crate) struct Summary {
     pub drops: Map<String, Value>,
     /// The most that one switch held at once.
     pub peak_buffer_bytes: u64,
+    pub hosts: Hosts,
+    pub acls: Vec<AclCounters>,
     pub unfinished: Vec<Unfinished>,
     pub deadlock: Option<Vec<String>>,
     pub reroutes: Vec<Value>,
@@ -87,8 +92,30 @@ pub(crate) struct Packets {
     pub cnps: u64,
     pub timeouts: u64,
     pub link_replays: u64,
+    /// Copies that bridges made, and the ARP requests that hosts heard.
+    pub flooded: u64,
+    pub arp_requests: u64,
     /// Crossings of a link by a transport's packet.
     pub hops: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(crate) struct Hosts {
+    /// One way on the idle fabric, between the hosts of the first flow.
+    pub small_message_us: Option<f64>,
+    /// Of all hosts together, and that over the length of the run.
+    pub cpu_us: f64,
+    pub cpu_cores: f64,
+}
+
+impl Hosts {
+    fn new(plan: &Plan, record: &Record, end: Time) -> Self {
+        let cpu_us: f64 = record.cpu.iter().map(|cpu| cpu.all.as_micros()).sum();
+        let latency =
+            plan.workload.flows.first().map(|_| sim::small_message_latency(plan, 0, SMALL_MESSAGE_BYTES));
+        let cpu_cores = if end == Time::ZERO { 0.0 } else { cpu_us / end.as_micros() };
+        Self { small_message_us: latency.map(|span| span.as_micros()), cpu_us, cpu_cores }
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -176,6 +203,7 @@ impl Summary {
             flows: counts,
             bytes_delivered: record.flows.iter().filter(|tally| !plan.flow(tally.flow).carries_grants()).map(|tally| tally.placed).sum(),
             fct_us: Spread::of(measured().filter_map(|flow| Some(flow.fct?.as_micros())).collect()),
+delivery_us: Spread::of(measured().filter_map(|flow| Some(flow.delivery?.as_micros())).collect()),
             slowdown: Spread::of(measured().filter_map(FlowResult::slowdown).collect()),
             time_us: Breakdown::NAMES
                 .iter()
@@ -191,6 +219,7 @@ impl Summary {
                 pause_frames: over_ports(&|port| port.pause_frames),
                 cnps: over_flows(|tally| tally.notifications.into()),
                 timeouts: over_flows(|tally| tally.timeouts.into()),
+flooded: over_ports(&|port| port.flooded), arp_requests: over_ports(&|port| port.arp_requests),
                 link_replays: over_ports(&|port| port.replayed),
                 hops: over_ports(&|port| {
                     port.packets - port.pause_frames - port.resume_frames - port.credit_frames - port.replayed
@@ -200,6 +229,7 @@ impl Summary {
                 .iter()
                 .map(|&cause| (cause.key().to_owned(), over_ports(&|port| port.drops[cause as usize]).into()))
                 .collect(),
+hosts: Hosts::new(plan, record, end), acls: record.acls.clone(),
             peak_buffer_bytes: record.peak_buffer,
             unfinished: unfinished.take(MAX_LISTED).collect(),
             deadlock: record

@@ -138,10 +138,16 @@ fn check_scenario(arguments: &CheckArguments) -> Result<Status> {
             Routes::Given(tables.clone(), plan.warnings.clone())
         }
         (None, None) if plan.fabric.kind != Kind::Infiniband => {
-            return refusal(
-                "this scenario's switches use no forwarding tables",
-                "name an engine with --engine",
-            );
+            if !arguments.fail.is_empty() {
+                return refusal(
+                    "--fail needs routes by table",
+                    "add a `down` fault to the scenario, or name an --engine",
+                );
+            }
+            Routes::Surveyed(
+                if plan.routes[0].tree().is_some() { "spanning-tree" } else { "ecmp" },
+                plan.survey_paths(),
+            )
         }
         (None, _) => Routes::Computed(plan.fabric.routing),
     };

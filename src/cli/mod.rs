@@ -3,21 +3,30 @@
 mod check;
 mod compare;
 mod doctor;
+mod editors;
 mod example;
 mod fabric;
 mod import;
 mod link;
+mod output;
 mod progress;
 mod run;
 mod sockets;
 mod sweep;
+mod switch;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::sync::OnceLock;
 
 use clap::{Parser, Subcommand};
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{ErrorKind, Result};
+use output::{print, print_json, warn};
+
+/// The whole command line that runs this command again, where it is not a binary of its own.
+pub(crate) static LAUNCHER: OnceLock<Vec<OsString>> = OnceLock::new();
 
 /// A lab for the networks under AI and HPC clusters.
 #[derive(Parser)]
@@ -41,14 +50,20 @@ enum Command {
     Example(example::Arguments),
     /// Turn another simulator's input files into a scenario
     Import(import::Arguments),
-    /// Check or route an InfiniBand fabric from its dump
+    /// Check or route an InfiniBand fabric from its dump, or check a scenario's routes
     Fabric(fabric::Arguments),
+    /// Check an Ethernet switch's lossless settings, or work out its headroom
+    Switch(switch::Arguments),
     /// Judge links from the output of diagnostic tools: which is bad, why, and what to do
     Doctor(Box<doctor::Arguments>),
     /// The physical layer: rates, FEC, training, budgets and eyes
     Link(link::Arguments),
     #[command(flatten)]
     Sockets(sockets::Command),
+    /// Print the JSON Schema with which editors complete and check scenarios
+    Schema(editors::SchemaArguments),
+    /// Print a script with which a shell completes this command
+    Completions(editors::CompletionArguments),
 }
 
 /// How a command that ran to its end went.
@@ -61,7 +76,54 @@ enum Status {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let result = match Arguments::parse().command {
+    main_with(std::env::args_os().collect()).into()
+}
+
+pub(crate) fn main_with(arguments: Vec<OsString>) -> u8 {
+    match execute(Arguments::parse_from(arguments).command) {
+        Ok(status) => status as u8,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "error: {error}");
+            if error.kind() == ErrorKind::Input { 2 } else { 3 }
+        }
+    }
+}
+
+/// Runs a command on this thread, and gives its output and its warnings.
+#[cfg(feature = "python")]
+pub(crate) fn capture(arguments: Vec<OsString>) -> Result<(String, Vec<String>)> {
+    let arguments = Arguments::try_parse_from(arguments).map_err(|error| {
+        let text = error.to_string();
+        let cause = text.trim_start_matches("error: ").split("\n\nUsage").next().unwrap_or_default();
+        crate::error::Error::input(
+            cause.split_whitespace().collect::<Vec<_>>().join(" "),
+            "the command's --help lists its options",
+        )
+    })?;
+    output::CAPTURED.set(Some(Default::default()));
+    let result = execute(arguments.command);
+    let captured = output::CAPTURED.take().unwrap_or_default();
+    result.map(|_| captured)
+}
+
+/// This same command, as another process.
+#[cfg(target_os = "linux")]
+fn relaunch() -> io::Result<std::process::Command> {
+    let own = || {
+        Ok::<_, io::Error>(
+            [std::env::current_exe()?.into()].into_iter().chain(std::env::args_os().skip(1)).collect(),
+        )
+    };
+    let line: Vec<OsString> = LAUNCHER.get().cloned().map_or_else(own, Ok)?;
+    let mut command = std::process::Command::new(&line[0]);
+    command.args(&line[1..]);
+    Ok(command)
+}
+
+fn execute(command: Command) -> Result<Status> {
+    match command {
+        Command::Schema(arguments) => editors::schema(&arguments),
+        Command::Completions(arguments) => editors::completions(&arguments),
         Command::Run(arguments) => run::execute(arguments),
         Command::Compare(arguments) => compare::execute(&arguments),
         Command::Sweep(arguments) => sweep::execute(&arguments),
@@ -70,33 +132,8 @@ pub fn main() -> ExitCode {
         Command::Import(arguments) => import::execute(&arguments),
         Command::Link(arguments) => link::execute(&arguments),
         Command::Fabric(arguments) => fabric::execute(arguments),
+        Command::Switch(arguments) => switch::execute(&arguments),
         Command::Doctor(arguments) => doctor::execute(&arguments),
         Command::Sockets(command) => sockets::execute(command),
-    };
-    match result {
-        Ok(status) => ExitCode::from(status as u8),
-        Err(error) => {
-            let _ = writeln!(io::stderr(), "error: {error}");
-            ExitCode::from(if error.kind() == ErrorKind::Input { 2 } else { 3 })
-        }
     }
-}
-
-/// Writes to standard output. A reader that has gone away, as `head` does, is no failure.
-fn print(text: &str) -> Result<()> {
-    let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Error::machine(format!("cannot write to standard output: {error}"), "check where it leads"))
-        }
-        _ => Ok(()),
-    }
-}
-
-fn print_json(document: &impl serde::Serialize) -> Result<()> {
-    print(&(serde_json::to_string_pretty(document).expect("results have only string keys") + "\n"))
-}
-
-fn warn(message: &str) {
-    let _ = writeln!(io::stderr(), "warning: {}", crate::error::printable(message));
 }

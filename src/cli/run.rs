@@ -8,7 +8,7 @@ use crate::analysis::Outcome;
 use crate::error::{Error, Result, printable, shortened};
 use crate::experiment::{self, Estimate, MAX_THREADS};
 use crate::report::{RunFolder, capture, terminal};
-use crate::scenario::{Scenario, examples};
+use crate::scenario::Scenario;
 use crate::units::{counted, grouped};
 
 #[derive(clap::Args)]
@@ -49,15 +49,7 @@ pub(super) struct Running {
 
 impl Input {
     pub fn load(&self) -> Result<Scenario> {
-        let path = &self.scenario;
-        let is_bare = !path.is_file() && path.extension().is_none() && path.components().count() == 1;
-        let mut scenario = match path.to_str().filter(|_| is_bare) {
-            Some(name) => Scenario::from_toml(
-                name,
-                examples::find(name).map_err(|error| error.about("there is no such file"))?,
-            )?,
-            None => Scenario::load(path)?,
-        };
+        let mut scenario = Scenario::open(&self.scenario)?;
         for setting in &self.set {
             let (key, value) = setting.split_once('=').ok_or_else(|| {
                 Error::input(

@@ -9,7 +9,7 @@ use super::{Status, print, print_json, progress, warn};
 use crate::error::{Error, Result, printable};
 use crate::experiment::sweep::{Answer, Entry, Grid, Job, Mode, Store, Sweep};
 use crate::report::{SweepFolder, sweep, terminal};
-use crate::units::{counted, grouped};
+use crate::units::grouped;
 
 #[derive(clap::Args)]
 #[command(mut_arg("threads", |threads| threads.help("Threads to use in all; the result never depends on it [default: every core]")))]
@@ -57,14 +57,11 @@ pub(super) fn execute(Arguments { input, vary, seeds, shard, merge, running }: &
         control: &control,
     };
     let entries = progress::count(&done, points.len(), || job.work(points, &done))?;
-    if shard.is_none()
-        && let Answer::Refused(error) = &entries[0].answer
-        && entries.iter().all(|entry| matches!(entry.answer, Answer::Refused(_)))
-    {
-        return Err(error.clone());
+    if shard.is_none() {
+        Entry::check_some_accepted(&entries)?;
     }
-    warnings(&entries).iter().for_each(|warning| warn(warning));
     let result = Sweep::assemble(scenario.name(), grid, entries);
+    result.warnings().iter().for_each(|warning| warn(warning));
     folder.map_or(Ok(()), |folder| folder.write(&result))?;
     if running.json {
         print_json(&sweep::to_json(&result))?;
@@ -85,24 +82,6 @@ pub(super) fn execute(Arguments { input, vary, seeds, shard, merge, running }: &
         false if control.is_interrupted() => Status::Interrupted,
         false => Status::BadNews,
     })
-}
-
-fn warnings(entries: &[Entry]) -> Vec<String> {
-    let mut seen = rustc_hash::FxHashSet::default();
-    let mut warnings: Vec<_> = entries
-        .iter()
-        .flat_map(|entry| &entry.warnings)
-        .filter(|warning| seen.insert(*warning))
-        .cloned()
-        .collect();
-    let stale = entries.iter().filter(|entry| entry.was_stale).count();
-    if stale > 0 {
-        warnings.push(format!(
-            "not using {}: the scenario, an input file or rdmalab has changed since",
-            counted(stale, "stored point")
-        ));
-    }
-    warnings
 }
 
 fn tally(entries: &[Entry]) -> String {

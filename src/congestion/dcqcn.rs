@@ -1,29 +1,37 @@
 //! DCQCN's reaction point, as NICs run it: cuts on a timer, and no byte counter.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::units::{Bytes, Rate, Span, Time};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Variant {
     Nic,
     Published,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Settings {
+    /// As adapters run it, or as its paper gives it.
     pub variant: Variant,
     /// The weight of the newest interval in alpha.
     pub gain: f64,
+    /// How often alpha is updated.
     pub alpha_interval: Span,
+    /// How often a notified sender cuts its rate.
     pub decrease_interval: Span,
+    /// How often the rate rises after a cut.
     pub increase_interval: Span,
     /// Increases that only close in on the old rate before the target rises.
     pub fast_recovery_steps: u32,
+    /// The target's first rise.
     pub additive_increase: Rate,
+    /// The target's later rises.
     pub hyper_increase: Rate,
+    /// The rate is never cut below this.
     pub min_rate: Rate,
     /// Whether every cut lowers the target, or only the first after an increase.
     pub clamp_target: bool,

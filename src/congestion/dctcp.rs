@@ -1,11 +1,12 @@
 //! DCTCP: the window shrinks in proportion to the share of bytes that were marked.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::plugin::{Ack, CongestionController, Connection, Limit};
 use crate::units::Bytes;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Settings {
     /// The weight of the newest round trip in alpha.

@@ -1,15 +1,17 @@
 //! HPCC: the busiest link's load, read from in-band telemetry, sets both the rate and the window.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::plugin::{Ack, CongestionController, Connection, Hop, Limit};
 use crate::units::{Rate, Span};
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Settings {
     /// The utilisation to hold.
     pub target: f64,
+    /// What the rate gains in each round trip.
     pub additive_increase: Rate,
     /// Additive increases in a row before the rate jumps to what the load allows.
     pub max_stage: u32,
@@ -17,6 +19,7 @@ pub(crate) struct Settings {
     pub fast_react: bool,
     /// A connection with a shorter round trip reckons with this one.
     pub min_rtt: Span,
+    /// The rate is never cut below this.
     pub min_rate: Rate,
 }
 

@@ -6,6 +6,7 @@ pub(crate) mod dctcp;
 pub(crate) mod fecn;
 pub(crate) mod hpcc;
 pub(crate) mod plugin;
+pub(crate) mod tcp;
 pub(crate) mod timely;
 pub(crate) mod uet;
 

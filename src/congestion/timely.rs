@@ -1,5 +1,6 @@
 //! TIMELY: once a round trip, the rate follows the gradient of the round-trip time.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::plugin::{Ack, CongestionController, Connection, Limit};
@@ -8,19 +9,24 @@ use crate::units::{Rate, Span};
 /// Increases in a row after which the larger step is used.
 const HYPER_AFTER: u32 = 5;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Settings {
     /// The weight of the newest difference between two round trips.
     pub gain: f64,
+    /// The depth of a cut.
     pub beta: f64,
     /// Below `low_rtt` the rate always rises, and above `high_rtt` it always falls.
     pub low_rtt: Span,
+    /// Above this round trip the rate always falls.
     pub high_rtt: Span,
     /// The gradient is the difference over this.
     pub min_rtt: Span,
+    /// What the rate gains in a round trip.
     pub additive_increase: Rate,
+    /// What it gains after five rises in a row.
     pub hyper_increase: Rate,
+    /// The rate is never cut below this.
     pub min_rate: Rate,
 }
 

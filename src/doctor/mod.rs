@@ -2,3 +2,4 @@
 
 pub(crate) mod fabric;
 pub(crate) mod link;
+pub(crate) mod switch;

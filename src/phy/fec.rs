@@ -1,5 +1,6 @@
 //! Error ratios before and after Reed-Solomon FEC.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::gaussian::bisect;
@@ -8,7 +9,7 @@ use crate::units::{Rate, Span};
 
 pub(crate) const SYMBOL_BITS: u32 = 10;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Code {
     None,

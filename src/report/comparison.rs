@@ -43,6 +43,7 @@ pub(super) fn rows(runs: &[Analysis]) -> Vec<Vec<String>> {
         row("Completion time, mean", &|run| time(run.fct_us.mean)),
         row("Completion time, p50", &|run| time(run.fct_us.p50)),
         row("Completion time, p99", &|run| time(run.fct_us.p99)),
+        row("Until delivered, mean", &|run| time(run.delivery_us.mean)),
         row("Jitter (std. deviation)", &|run| time(run.fct_us.stddev)),
         row("Slowdown, mean", &|run| ratio(run.slowdown.mean)),
         row("Slowdown, p99", &|run| ratio(run.slowdown.p99)),
@@ -54,6 +55,8 @@ pub(super) fn rows(runs: &[Analysis]) -> Vec<Vec<String>> {
         row("Packets sent again", &|run| grouped(run.packets.retransmitted)),
         row("Pause frames", &|run| grouped(run.packets.pause_frames)),
         row("Peak buffer in a switch", &|run| Bytes(run.peak_buffer_bytes).to_string()),
+        row("64 bytes one way, idle", &|run| time(run.hosts.small_message_us)),
+        row("CPU cores, all hosts", &|run| ratio(Some(run.hosts.cpu_cores))),
     ]);
     rows
 }

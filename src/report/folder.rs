@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use super::rows::Csv;
 use super::stale::Stale;
 use super::{comparison, html, sweep, tables};
 use crate::analysis::Analysis;
@@ -19,17 +20,17 @@ type Writer<T> = fn(&T, &mut dyn Write) -> io::Result<()>;
 /// Each file's name, how an earlier one of ours starts, and its writer. The summary comes last.
 pub(super) const RUN_FILES: [(&str, &str, Writer<Analysis>); 6] = [
     ("resolved.toml", RESOLVED_BANNER, |run, out| out.write_all(run.plan.resolved().as_bytes())),
-    ("flows.csv", "flow,from,to,bytes,", tables::flows),
-    ("ports.csv", "node,port,peer,", tables::ports),
-    ("timeline.csv", "kind,name,from_us,", tables::timeline),
+    ("flows.csv", "flow,from,to,bytes,", |run, out| Csv::write(out, |rows| tables::flows(run, rows))),
+    ("ports.csv", "node,port,peer,", |run, out| Csv::write(out, |rows| tables::ports(run, rows))),
+    ("timeline.csv", "kind,name,from_us,", |run, out| Csv::write(out, |rows| tables::timeline(run, rows))),
     ("report.html", html::START, html::run),
     ("summary.json", JSON_START, |run, out| write_json(&run.summary, out)),
 ];
 
 /// Likewise, but the varied keys come before the columns by which a table is known.
 pub(super) const SWEEP_FILES: [(&str, &str, Writer<Sweep>); 4] = [
-    ("sweep.csv", "runs,completed,", sweep::means),
-    ("runs.csv", "seed,outcome,digest,", sweep::runs),
+    ("sweep.csv", "runs,completed,", |result, out| Csv::write(out, |rows| sweep::means(result, rows))),
+    ("runs.csv", "seed,outcome,digest,", |result, out| Csv::write(out, |rows| sweep::runs(result, rows))),
     ("report.html", html::START, html::sweep),
     ("sweep.json", JSON_START, |result, out| write_json(&sweep::to_json(result), out)),
 ];

@@ -8,9 +8,10 @@ pub(crate) mod html;
 mod jobs;
 #[cfg(feature = "cli")]
 pub(crate) mod link;
+pub(crate) mod rows;
 mod stale;
 pub(crate) mod sweep;
-mod tables;
+pub(crate) mod tables;
 #[cfg(feature = "cli")]
 pub(crate) mod terminal;
 

@@ -1,11 +1,11 @@
 //! A sweep as JSON, as CSV and as a table.
 
-use std::io::{self, Write};
+use std::io;
 
 use serde_json::{Map, Value, json};
 
 use super::comparison::micros;
-use super::tables::{Decimal, Rows, inert};
+use super::rows::{Decimal, Rows};
 use crate::analysis::Interval;
 use crate::error::printable;
 use crate::experiment::sweep::{Answer, Entry, METRICS, Point, Row, Sweep, Unit};
@@ -42,21 +42,25 @@ pub(crate) fn to_json(sweep: &Sweep) -> Value {
     })
 }
 
-fn keys(sweep: &Sweep) -> impl Iterator<Item = String> {
-    sweep.grid.axes.iter().map(|axis| inert(&axis.key))
+fn write_header(
+    rows: &mut impl Rows,
+    sweep: &Sweep,
+    columns: impl Iterator<Item = String>,
+) -> io::Result<()> {
+    rows.header(sweep.grid.axes.iter().map(|axis| rows.name(&axis.key)).chain(columns).collect())
 }
 
-fn write_settings(rows: &mut Rows<'_>, point: &Point) -> io::Result<()> {
-    point.settings.iter().try_for_each(|(_, value)| rows.fields(&[&inert(value)]))
+fn write_settings(rows: &mut impl Rows, point: &Point) -> io::Result<()> {
+    point.settings.iter().try_for_each(|(_, value)| rows.fields(&[&rows.name(value)]))
 }
 
 /// `sweep.csv`: a row for each combination.
-pub(super) fn means(sweep: &Sweep, out: &mut dyn Write) -> io::Result<()> {
+pub(super) fn means(sweep: &Sweep, rows: &mut impl Rows) -> io::Result<()> {
     let figures =
         METRICS.iter().flat_map(|metric| [metric.column.to_owned(), format!("{}_ci95", metric.column)]);
-    let mut rows = Rows::new(out, keys(sweep).chain(["runs", "completed"].map(String::from)).chain(figures))?;
+    write_header(rows, sweep, ["runs", "completed"].map(String::from).into_iter().chain(figures))?;
     for row in &sweep.rows {
-        write_settings(&mut rows, &row.point)?;
+        write_settings(rows, &row.point)?;
         rows.fields(&[&row.runs, &row.completed])?;
         for figure in &row.figures {
             rows.fields(&[
@@ -66,23 +70,23 @@ pub(super) fn means(sweep: &Sweep, out: &mut dyn Write) -> io::Result<()> {
         }
         rows.end_row()?;
     }
-    rows.finish()
+    Ok(())
 }
 
 /// `runs.csv`: a row for each seed of each combination.
-pub(super) fn runs(sweep: &Sweep, out: &mut dyn Write) -> io::Result<()> {
+pub(super) fn runs(sweep: &Sweep, rows: &mut impl Rows) -> io::Result<()> {
     let columns = ["seed", "outcome", "digest"].into_iter().chain(METRICS.iter().map(|metric| metric.column));
-    let mut rows = Rows::new(out, keys(sweep).chain(columns.map(String::from)))?;
+    write_header(rows, sweep, columns.map(String::from))?;
     for entry in &sweep.entries {
-        write_settings(&mut rows, &entry.point)?;
+        write_settings(rows, &entry.point)?;
         let digest = entry.summary().and_then(|summary| summary["digest"].as_str()).unwrap_or_default();
-        rows.fields(&[&entry.point.seed, &inert(entry.outcome()), &inert(digest)])?;
+        rows.fields(&[&entry.point.seed, &rows.name(entry.outcome()), &rows.name(digest)])?;
         for metric in METRICS {
             rows.fields(&[&Decimal(entry.summary().and_then(|summary| metric.of(summary)))])?;
         }
         rows.end_row()?;
     }
-    rows.finish()
+    Ok(())
 }
 
 fn show(figure: Interval, unit: Unit) -> String {

@@ -44,6 +44,7 @@ pub(crate) fn run(run: &Analysis) -> String {
         let rows = [
             header,
             row("Completion time", &summary.fct_us, micros),
+            row("Until delivered", &summary.delivery_us, micros),
             row("Slowdown", &summary.slowdown, |ratio| format!("{ratio:.2}")),
         ];
         text += &format!("\n{}\n\n{}", table(rows), wrap(&time_shares(summary), "Time     "));
@@ -53,6 +54,17 @@ pub(crate) fn run(run: &Analysis) -> String {
     text += &wrap(&packets(summary), "Packets  ");
     if run.plan.topology.switches().next().is_some() {
         text += &format!("Buffer   at most {} in one switch\n", Bytes(summary.peak_buffer_bytes));
+    }
+    if run.record.cpu.iter().any(|cpu| cpu.busiest_core.0 > 0) {
+        text += &format!("CPU      {:.2} cores busy, over all hosts\n", summary.hosts.cpu_cores);
+    }
+    for (index, acl) in summary.acls.iter().enumerate().take(MAX_FINDINGS) {
+        text += &format!(
+            "ACL {index:<4} matched {}, {}; dropped {}\n",
+            counted(acl.packets, "packet"),
+            Bytes(acl.bytes),
+            grouped(acl.dropped)
+        );
     }
     if !summary.findings.is_empty() {
         text += "\nFindings\n";
@@ -164,6 +176,8 @@ fn packets(summary: &Summary) -> String {
         (packets.pause_frames, "pause frame"),
         (packets.link_replays, "link replay"),
         (packets.timeouts, "timeout"),
+        (packets.flooded, "flooded frame"),
+        (packets.arp_requests, "ARP request"),
     ];
     let things = things.into_iter().filter(|(count, _)| *count > 0).map(|(count, noun)| counted(count, noun));
     always

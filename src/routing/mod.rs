@@ -2,6 +2,8 @@
 
 pub(crate) mod plugin;
 mod shortest;
+mod spanning_tree;
 pub(crate) mod tables;
 
 pub(crate) use shortest::ShortestPaths;
+pub(crate) use spanning_tree::SpanningTree;

@@ -1,32 +1,35 @@
 //! The keys of the switches' load balancers, with their defaults and ranges. docs/schemes.md explains each.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::fabric::{Fabric, HostEntropy, Kind, LoadBalancing, SwitchChoice};
 use super::rules::{Condition, Verdict, in_range, require};
 use crate::transport::ib::Service;
-use crate::units::Span;
+use crate::units::{Bytes, Span};
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Flowlet {
     /// A flow that has been idle for longer may take another path.
     pub gap: Span,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Drill {
     /// Random ports to compare with the last winner.
     pub samples: u8,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Conga {
     /// A port's count of bytes loses the share `decay` in each `period`.
     pub period: Span,
+    /// That share.
     pub decay: f64,
+    /// The precision of a path's load.
     pub metric_bits: u8,
     /// The most paths that are compared for a new flowlet.
     pub candidates: u16,
@@ -34,7 +37,7 @@ pub(crate) struct Conga {
     pub aging: Span,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Conweave {
     /// How much later than on the idle fabric a reply may come before the flow is moved.
@@ -49,17 +52,22 @@ pub(crate) struct Conweave {
     pub default_wait: Span,
     /// For each port that leads to a host.
     pub reorder_queues: u16,
+    /// What all reorder queues of a switch can hold, beside its shared buffer.
+    pub reorder_buffer: Bytes,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Caver {
+    /// A port's count of bytes loses the share `decay` in each `period`.
     pub period: Span,
+    /// That share.
     pub decay: f64,
     /// A path is good if it has this share of the best path's spare capacity.
     pub acceptance: f64,
     /// The good paths that a source switch keeps for each host, and for how long it offers them.
     pub slots: u8,
+    /// How long a good path stays on offer.
     pub slot_timeout: Span,
     /// How long a best path is believed, and an idle flow keeps its own.
     pub aging: Span,
@@ -76,6 +84,7 @@ pub(super) const CONWEAVE: Conweave = Conweave {
     flush_margin: Span::micros(64),
     default_wait: Span::micros(600),
     reorder_queues: 31,
+    reorder_buffer: Bytes(4_000_000),
 };
 pub(super) const CAVER: Caver = Caver {
     period: Span::micros(10),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toml::Table;
 
@@ -23,13 +24,19 @@ const MAX_FILE_NAME: usize = 200;
 /// Of a node's name, within a file's.
 const MAX_NAME_CHARACTERS: usize = 20;
 
-#[derive(Serialize, Deserialize)]
-struct Section {
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(super) struct Section {
+    /// The links to mirror.
     link: Option<Names>,
+    /// The file's name, in the folder for the results.
     file: Option<String>,
+    /// When it begins.
     start: Option<Span>,
+    /// How long it lasts.
     duration: Option<Span>,
+    /// The most bytes kept of a frame.
     snap_length: Option<Bytes>,
+    /// The most frames kept.
     packets: Option<u64>,
 }
 

@@ -71,10 +71,21 @@ pub(super) fn header_bytes(fabric: &Fabric) -> u16 {
 }
 
 /// `rates` are the slowest and fastest link's, and `round_trip` is the longest on the idle fabric.
-pub(super) fn derive(fabric: &mut Fabric, (slowest, fastest): (Rate, Rate), round_trip: Span) {
+pub(super) fn derive(
+    fabric: &mut Fabric,
+    (slowest, fastest): (Rate, Rate),
+    round_trip: Span,
+    lossless_timeout: Span,
+) {
     let control = fabric.congestion_control;
-    let is_deaf =
-        matches!(control, CongestionControl::None | CongestionControl::Timely | CongestionControl::Hpcc);
+    let is_deaf = matches!(
+        control,
+        CongestionControl::None
+            | CongestionControl::Timely
+            | CongestionControl::Hpcc
+            | CongestionControl::Reno
+            | CongestionControl::Cubic
+    );
     fabric.ecn.enabled = !is_deaf || fabric.switch_choice == SwitchChoice::Conweave;
     fabric.telemetry.hops = if control == CongestionControl::Hpcc { 5 } else { 0 };
 
@@ -95,11 +106,13 @@ pub(super) fn derive(fabric: &mut Fabric, (slowest, fastest): (Rate, Rate), roun
     // The spare capacity is shared out among sixteen flows in each round trip.
     fabric.hpcc = hpcc::Settings { additive_increase: share(0.003), min_rate, ..HPCC };
     fabric.dctcp.increase = fabric.mtu;
+    let kernels = if fabric.kind == Kind::Tcp { fabric.kernel.latency } else { Span::ZERO };
     let mut mark = |kmin, kmax, pmax| {
         (fabric.ecn.kmin, fabric.ecn.kmax, fabric.ecn.pmax) = (Depth::Time(kmin), Depth::Time(kmax), pmax);
     };
     if control == CongestionControl::Dctcp {
-        mark(round_trip / 2, round_trip / 2, 1.0);
+        let threshold = (round_trip + kernels) / 2;
+        mark(threshold, threshold, 1.0);
     } else if control == CongestionControl::Dcqcn && fabric.dcqcn.variant == Variant::Published {
         // The paper's 5 KB and 200 KB at 40G.
         mark(Span::micros(1), Span::micros(40), 0.01);
@@ -109,8 +122,8 @@ pub(super) fn derive(fabric: &mut Fabric, (slowest, fastest): (Rate, Rate), roun
     let (reorders, is_selective) = (fabric.reorders(), fabric.recovery == Recovery::Selective);
     let keys = &mut fabric.queue_pair;
     keys.reorder_window = if reorders { u16::MAX } else { 0 };
-    keys.nak_distance = if reorders { u16::MAX } else { 1 };
-    keys.tail_timeout = keys.ack_timeout;
+    // Until here, the timeout is the user's, or that of the last pass.
+    keys.tail_timeout = std::mem::replace(&mut keys.ack_timeout, lossless_timeout);
     if fabric.kind != Kind::Roce {
         return;
     }
@@ -125,10 +138,11 @@ pub(super) fn derive(fabric: &mut Fabric, (slowest, fastest): (Rate, Rate), roun
         let flying =
             keys.window.0.and_then(|window| window.0).map_or(fastest.bytes_in(round_trip), |bytes| bytes.0);
         keys.reorder_window = (flying / fabric.mtu.0 + 2).min(u16::MAX.into()) as u16;
+        keys.nak_distance = if reorders { keys.reorder_window / 2 } else { 1 };
         keys.window = Maybe(Some(Auto(None)));
         if fabric.flow_control == FlowControl::None {
             keys.ack_timeout = Span::micros(320).max(round_trip * 16);
-            keys.tail_timeout = Span::micros(100).max(round_trip * 5);
+            keys.tail_timeout = Span::micros(100).max(round_trip * 5).min(keys.tail_timeout);
         }
     }
 }
@@ -215,7 +229,11 @@ pub(super) fn conditional_keys(fabric: &Fabric) -> [Condition; 14] {
         ("fecn", is(CongestionControl::Fecn), "congestion_control is not `fecn`"),
         ("timely", is(CongestionControl::Timely), "congestion_control is not `timely`"),
         ("hpcc", is(CongestionControl::Hpcc), "congestion_control is not `hpcc`"),
-        ("dctcp", is(CongestionControl::Dctcp), "congestion_control is not `dctcp`"),
+        (
+            "dctcp",
+            is(CongestionControl::Dctcp) || fabric.socket.congestion_control == CongestionControl::Dctcp,
+            "congestion_control is not `dctcp`",
+        ),
         (
             "telemetry",
             is(CongestionControl::Hpcc) || is(CongestionControl::Custom),

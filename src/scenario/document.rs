@@ -186,7 +186,8 @@ fn slot<'a>(root: &'a mut Value, key: &str) -> Result<&'a mut Value> {
     }
     let mut value = root;
     for (depth, part) in parts.iter().enumerate() {
-        let index = part.parse::<usize>().ok();
+        // The one table whose keys are numbers.
+        let index = part.parse::<usize>().ok().filter(|_| !parts[..depth].ends_with(&["dscp_map"]));
         match (&mut *value, index) {
             (Value::Table(table), Some(_)) if table.is_empty() => *value = Value::Array(Vec::new()),
             (Value::Table(_), Some(_)) => *value = Value::Array(vec![value.clone()]),

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toml::Table;
 
@@ -14,34 +15,52 @@ use super::values::Names;
 use crate::error::{Error, Result};
 use crate::phy::budget::Budget;
 use crate::phy::fec::Code;
-use crate::topology::{End, Selector};
+use crate::topology::{End, Selector, Topology};
 use crate::units::{Rate, Span};
 
 /// On failure, the key at fault and the error.
 pub(super) type Keyed<T> = std::result::Result<T, (&'static str, Error)>;
 
-const COMMON: [&str; 5] = ["kind", "link", "switch", "start", "duration"];
+const COMMON: [&str; 3] = ["kind", "start", "duration"];
+const LINK_KEYS: [&str; 2] = ["link", "switch"];
 const SIGNAL_KEYS: [&str; 4] = ["fec", "burst", "retrain_time", "flap_time"];
 
-choices!(FaultKind { Loss, BitErrors, Down, Degrade });
+choices!(FaultKind { Loss, BitErrors, Down, Degrade, StuckNic });
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Section {
+    /// What goes wrong.
     kind: Option<FaultKind>,
+    /// The links that it strikes; `a -> b` is one direction.
     link: Option<Names>,
+    /// Switches, all of whose links it strikes.
     switch: Option<Names>,
+    /// For `stuck-nic`, whose NIC.
+    host: Option<Names>,
+    /// For `loss`, that of each packet.
     probability: Option<f64>,
+    /// For `loss`, every Nth packet.
     every: Option<u32>,
+    /// For `bit-errors`, the ratio; with `fec`, the one before it.
     ber: Option<f64>,
+    /// For `bit-errors`, a link budget that gives `ber` and `fec`.
     budget: Option<String>,
+    /// The code that corrects bit errors.
     fec: Option<Code>,
+    /// The mean length of a burst of errors.
     burst: Option<f64>,
+    /// How long a link carries nothing when it retrains.
     retrain_time: Option<Span>,
+    /// How long it is down when it flaps.
     flap_time: Option<Span>,
+    /// For `degrade`, the new rate.
     rate: Option<Rate>,
+    /// For `degrade`, the share of the rate that is left.
     factor: Option<f64>,
+    /// When it begins.
     pub start: Option<Span>,
+    /// How long it lasts.
     pub duration: Option<Span>,
 }
 
@@ -67,11 +86,13 @@ impl Section {
             FaultKind::BitErrors => (&["ber", "budget"], &SIGNAL_KEYS),
             FaultKind::Down => (&[], &[]),
             FaultKind::Degrade => (&["rate", "factor"], &[]),
+            FaultKind::StuckNic => (&["host"], &[]),
         };
+        let places: &[&str] = if kind == FaultKind::StuckNic { &[] } else { &LINK_KEYS };
         document.check_keys(
             key,
             table,
-            &[&COMMON, measures, others].concat(),
+            &[&COMMON, places, measures, others].concat(),
             &format!("a `{kind}` fault"),
         )?;
         if measures.iter().filter(|name| table.contains_key(**name)).count()
@@ -147,7 +168,23 @@ impl Section {
         }
     }
 
-    pub fn ends(&self, document: &Document, key: &str, selector: &Selector<'_>) -> Result<Vec<End>> {
+    pub fn is_stuck_nic(&self) -> bool {
+        self.kind == Some(FaultKind::StuckNic)
+    }
+
+    pub fn ends(
+        &self,
+        document: &Document,
+        key: &str,
+        topology: &Topology,
+        selector: &Selector<'_>,
+    ) -> Result<Vec<End>> {
+        if let Some(names) = &self.host {
+            let hosts = names
+                .hosts(topology, selector)
+                .map_err(|error| document.locate(&join(key, "host"), error))?;
+            return Ok(hosts.into_iter().flat_map(|host| topology.ends(host)).collect());
+        }
         if self.link.is_none() && self.switch.is_none() {
             return selector.ends("*");
         }

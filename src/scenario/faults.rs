@@ -39,6 +39,8 @@ pub(crate) enum Change {
     Down(PortId),
     Up(PortId),
     Rate(PortId, Rate),
+    /// A NIC starts to pause its link for ever, or stops.
+    Stuck(PortId, bool),
     /// Forward by these routes from now on.
     Routes(usize),
 }
@@ -61,6 +63,8 @@ pub(crate) struct Faults {
     pub link_events: BTreeMap<Time, Vec<(LinkId, bool)>>,
     /// Where a FEC mode is given, its delay takes the place of the preset's PHY latency.
     pub fec_delays: BTreeMap<End, Span>,
+    /// The ports of NICs that are stuck at some time.
+    pub stuck: Vec<End>,
     pub inputs: Vec<PathBuf>,
     spells: BTreeMap<End, Vec<(Range<Time>, Spell)>>,
 }
@@ -76,7 +80,7 @@ impl Faults {
         let (mut faults, mut resolved) = (Self::default(), Vec::new());
         for (index, (key, table)) in document.tables("fault")?.into_iter().enumerate() {
             let mut section = Section::read(document, &key, &table, &mut faults.inputs)?;
-            let ends = section.ends(document, &key, selector)?;
+            let ends = section.ends(document, &key, topology, selector)?;
             let random = &mut Random::new(seed, "faults", index as u64);
             faults
                 .add(&mut section, &ends, topology, random)
@@ -119,6 +123,18 @@ impl Faults {
     ) -> Keyed<()> {
         let from = Time::ZERO + *section.start.get_or_insert(Span::ZERO);
         let until = section.duration.map_or(Time::NEVER, |duration| from + duration);
+        if section.is_stuck_nic() {
+            for end in ends {
+                let changes = [(from, true), (until, false)]
+                    .map(|(time, is_stuck)| (time, Change::Stuck(end.port, is_stuck)));
+                self.changes
+                    .entry(end.node)
+                    .or_default()
+                    .extend(changes.into_iter().filter(|(time, _)| *time != Time::NEVER));
+            }
+            self.stuck.extend(ends);
+            return Ok(());
+        }
         let signal = section.signal()?;
         let loss = signal.map(|(signal, _)| signal.loss()).or(section.loss()?);
         let mut outages = 0;

@@ -17,6 +17,8 @@ pub(crate) struct Lanes {
     pub high: u16,
     /// The queues that pause frames protect.
     pub lossless: u16,
+    /// The queues whose pauses name another priority than the one that NICs send on.
+    pub misclassified: u16,
 }
 
 impl Lanes {
@@ -38,10 +40,27 @@ impl Lanes {
             FlowControl::None | FlowControl::Credit => 0,
         };
         let (strict, high) = (mask(&classes.strict) | 1 << CONTROL_QUEUE, mask(&classes.high));
-        Self { queue_of_class, lanes, weights, strict, high, lossless }
+        let misread: Vec<_> = misclassified(fabric, flows).map(|(_, lane)| lane).collect();
+        let misclassified = if fabric.flow_control == FlowControl::Pfc { mask(&misread) } else { 0 };
+        Self { queue_of_class, lanes, weights, strict, high, lossless, misclassified }
+    }
+
+    /// All queues but the control queue.
+    pub fn data(&self) -> u16 {
+        ((1u32 << self.queue_count()) - 2) as u16
     }
 
     pub fn queue_count(&self) -> usize {
         self.lanes.len() + 1
     }
+}
+
+/// The classes in use that switches take for another by their DSCP, each with that other.
+pub(super) fn misclassified(fabric: &Fabric, flows: &[Flow]) -> impl Iterator<Item = (u8, u8)> {
+    let used = flows.iter().fold(0u16, |used, flow| used | 1 << flow.class);
+    let classes = (0..8)
+        .filter(move |class| used >> class & 1 == 1)
+        .map(|class| (class, fabric.classes.classified(class)));
+    classes
+        .filter(|&(class, lane)| lane != class && fabric.classes.lanes.get(usize::from(class)) == Some(&lane))
 }

@@ -9,16 +9,21 @@ pub(crate) mod fabric;
 mod fault_entry;
 mod faults;
 mod flow_list;
+mod hosts;
 pub(crate) mod import;
 mod jobs;
 mod lanes;
+pub(crate) mod layer2;
 mod plan;
 mod plugins;
+mod policies;
 mod ports;
 mod presets;
 mod routes;
 mod rules;
+pub(crate) mod schema;
 mod signal;
+mod switch_config;
 mod topology;
 mod traffic;
 pub(crate) mod uet;
@@ -30,7 +35,9 @@ use std::sync::Arc;
 pub(crate) use faults::{Change, Loss, LossRule};
 pub(crate) use lanes::CONTROL_QUEUE;
 pub(crate) use plan::{Plan, RESOLVED_BANNER};
+pub(crate) use policies::{Action, Allowance};
 pub(crate) use ports::{Marking, PortSetup};
+pub(crate) use presets::ROCE_MARKING;
 pub(crate) use routes::{Routes, hash_salt, path_hash};
 
 use crate::congestion::plugin::{CongestionController, Connection};
@@ -62,6 +69,18 @@ impl Scenario {
     /// Overrides one dotted key, such as `traffic.0.size`, as `--set` does.
     pub fn set(&mut self, key: &str, value: &str) -> Result<(), Error> {
         self.document.set(key, value)
+    }
+
+    /// Reads a file, or else the built-in example that a bare name stands for.
+    pub(crate) fn open(path: &Path) -> Result<Self, Error> {
+        let is_bare = !path.is_file() && path.extension().is_none() && path.components().count() == 1;
+        match path.to_str().filter(|_| is_bare) {
+            Some(name) => Self::from_toml(
+                name,
+                examples::find(name).map_err(|error| error.about("there is no such file"))?,
+            ),
+            None => Self::load(path),
+        }
     }
 
     /// The file's name without its ending.
@@ -100,13 +119,23 @@ impl Scenario {
         Plan::new(&self.document, None)
     }
 
-    /// The same traffic and topology on another kind of fabric.
-    pub(crate) fn plan_for(&self, kind: Kind) -> Result<Plan, Error> {
-        Plan::new(&self.document, Some(kind))
-    }
-
-    /// The scenario's own kind, and the plain keys of `[fabric]`, which apply to that kind alone.
-    pub(crate) fn own_keys(&self) -> Result<(Kind, Vec<String>), Error> {
+    /// The same traffic and topology on each of these kinds of fabric, and the warnings about them.
+    pub(crate) fn plan_comparison(&self, fabrics: &[String]) -> Result<(Vec<Plan>, Vec<String>), Error> {
+        let kinds: Vec<Kind> = fabrics
+            .iter()
+            .map(|name| name.parse())
+            .collect::<Result<_, _>>()
+            .map_err(|error: Error| error.about("--fabrics"))?;
+        if let Some(twice) = (1..kinds.len()).find(|&index| kinds[..index].contains(&kinds[index])) {
+            return Err(Error::input(
+                format!("--fabrics: `{}` is named twice", kinds[twice]),
+                "name each fabric once",
+            ));
+        } else if kinds.is_empty() {
+            return Err(Error::input("--fabrics: none is named", "name at least one"));
+        }
+        let plans: Vec<_> =
+            kinds.iter().map(|&kind| Plan::new(&self.document, Some(kind))).collect::<Result<_, _>>()?;
         let own = presets::Layers::new(&self.document, None)?.kind;
         let keys = self
             .document
@@ -115,6 +144,19 @@ impl Scenario {
             .and_then(toml::Value::as_table)
             .into_iter()
             .flat_map(toml::Table::keys);
-        Ok((own, keys.filter(|key| *key != "kind" && key.parse::<Kind>().is_err()).cloned().collect()))
+        let keys: Vec<_> =
+            keys.map(String::as_str).filter(|key| *key != "kind" && key.parse::<Kind>().is_err()).collect();
+        let unshared = (!keys.is_empty() && kinds != [own]).then(|| {
+            format!(
+                "the plain [fabric] keys ({}) apply to {} only; each other fabric has its preset and its own table, such as [fabric.infiniband]",
+                keys.join(", "),
+                own.title()
+            )
+        });
+        let of_plans = plans
+            .iter()
+            .flat_map(|plan| plan.warnings.iter().map(|warning| format!("{}: {warning}", plan.fabric.kind)));
+        let warnings = unshared.into_iter().chain(of_plans).collect();
+        Ok((plans, warnings))
     }
 }

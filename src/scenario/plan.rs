@@ -9,7 +9,9 @@ use super::document::{Document, lookup, to_table};
 use super::fabric::{Fabric, Kind, SwitchChoice};
 use super::faults::Faults;
 use super::lanes::Lanes;
+use super::layer2::{Domains, Overlay};
 use super::plugins::Plugins;
+use super::policies::Policies;
 use super::ports::Ports;
 use super::presets::{Layers, Setting};
 use super::routes::{self, Reroute, Routes};
@@ -26,7 +28,7 @@ use crate::workload::{Flow, FlowId, Gpu, Operation, Workload};
 pub(super) const FORMAT: i64 = 1;
 /// The first line of a resolved scenario.
 pub(crate) const RESOLVED_BANNER: &str = "# The scenario as rdmalab ran it, with every default filled in.";
-const KEYS: [&str; 11] = [
+pub(super) const KEYS: [&str; 11] = [
     "format",
     "seed",
     "time_limit",
@@ -63,6 +65,8 @@ pub(crate) struct Plan {
     pub workload: Workload,
     pub plugins: Plugins,
     pub lanes: Lanes,
+    pub domains: Domains,
+    pub policies: Policies,
     pub ports: Ports,
     pub endpoints: Endpoints,
     pub faults: Faults,
@@ -119,11 +123,24 @@ impl Plan {
         }
         let (mut faults, fault_tables) = Faults::read(document, &topology, &selector, seed)?;
         let (captures, capture_tables) = capture::read(document, &topology, &selector)?;
-        let fabric = layers.resolve(&Setting {
-            topology: &topology,
-            flows: &workload.flows,
-            is_tree: topology_section.is_tree(),
-        })?;
+        let setting =
+            Setting { topology: &topology, flows: &workload.flows, is_tree: topology_section.is_tree() };
+        let fabric = layers.resolve(&setting)?;
+        warnings.extend(layers.warnings(&fabric, &setting));
+        if !faults.stuck.is_empty() && !fabric.pauses() {
+            warnings.push("the `stuck-nic` fault has no effect: this fabric has no pause frames".to_owned());
+        }
+        if !captures.is_empty()
+            && (fabric.has_tcp() || fabric.roce_version == 1 || fabric.overlay != Overlay::None)
+        {
+            return Err(document.error(
+                "capture.0.link",
+                "TCP, iWARP, RoCEv1 and VXLAN cannot be captured",
+                "remove the capture",
+            ));
+        }
+        let domains =
+            Domains::new(&fabric, &topology, &selector).map_err(|(key, error)| layers.locate(&key, error))?;
         if tables.is_some()
             && (fabric.switch_choice != SwitchChoice::Static || layers.keys.contains_key("routing"))
         {
@@ -145,7 +162,14 @@ impl Plan {
         for (index, flow) in workload.flows.iter().enumerate() {
             packets += flow.bytes / fabric.mtu.0;
             let verdict = check_flow(&fabric, flow, packets)
-                .and_then(|()| endpoints.check_flow(&fabric, &topology, flow))
+                .and_then(|()| {
+                    if fabric.runs_tcp(flow.class) {
+                        Ok(())
+                    } else {
+                        endpoints.check_flow(&fabric, &topology, flow)
+                    }
+                })
+                .and_then(|()| domains.check_flow(&fabric, &topology, flow))
                 .and_then(|()| routes[0].check_reaches(&topology, flow).map_err(|error| ("", error)));
             verdict.map_err(|(name, error)| traffic.locate(index, name, error))?;
         }
@@ -153,8 +177,11 @@ impl Plan {
         let ports = Ports::new(&fabric, &topology, &selector, &lanes, &faults)
             .map_err(|(key, error)| layers.locate(&key, error))?;
 
+        let policies = Policies::new(&fabric, &topology, &selector, &lanes)
+            .map_err(|(key, error)| layers.locate(&key, error))?;
+
         let mut fabric_table = to_table(&fabric);
-        for (key, reason) in rules::inactive_keys(&fabric, &lanes.lanes) {
+        for (key, reason) in rules::inactive_keys(&fabric, &lanes.lanes, !workload.jobs.is_empty()) {
             if lookup(&layers.keys, key).is_some() {
                 warnings.push(format!("fabric.{key} has no effect: {reason}"));
             }
@@ -178,8 +205,14 @@ impl Plan {
         ];
         let resolved =
             entries.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
-        let inputs =
-            [vec![document.path().to_owned()], inputs, traffic.inputs, faults.inputs.clone()].concat();
+        let inputs = [
+            vec![document.path().to_owned()],
+            inputs,
+            traffic.inputs,
+            faults.inputs.clone(),
+            layers.inputs.clone(),
+        ]
+        .concat();
         Ok(Self {
             name: document.name(),
             seed,
@@ -196,6 +229,8 @@ impl Plan {
             workload,
             plugins: document.plugins.clone(),
             lanes,
+            domains,
+            policies,
             ports,
             endpoints,
             faults,
@@ -279,6 +314,9 @@ fn check_flow(
     if usize::from(flow.class) >= fabric.classes.lanes.len() {
         let remedy = format!("give a class from 0 to {}", fabric.classes.lanes.len() - 1);
         return refuse("class", &format!("class {} has no lane", flow.class), &remedy);
+    }
+    if fabric.runs_tcp(flow.class) {
+        return super::hosts::check_flow(flow).or_else(|[key, cause, remedy]| refuse(key, cause, remedy));
     }
     if flow.receive_delay > Span::ZERO && !super::uet::operation_of(flow.operation).0.is_send() {
         return refuse("receive_delay", "only a send waits for a receive", "add operation = \"send\"");

@@ -5,12 +5,10 @@ use std::collections::VecDeque;
 use super::fabric::{Fabric, FlowControl, Forwarding, Placement};
 use super::faults::Faults;
 use super::lanes::Lanes;
+use super::rules::Keyed;
 use crate::error::Error;
 use crate::topology::{End, NodeId, Selector, Topology};
 use crate::units::{Bytes, Rate, Span};
-
-/// On failure, the key below `[fabric]` and the error.
-type Keyed<T> = Result<T, (String, Error)>;
 
 /// Today's switch chips share about this much buffer for each port.
 const SHARED_TIME: Span = Span::micros(32);

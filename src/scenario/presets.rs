@@ -1,10 +1,14 @@
 //! Each kind of fabric is a set of defaults. The user's keys lie on top, and further defaults follow from both.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
 use toml::{Table, Value};
 
 use super::document::{Document, join, lookup, merge, read, to_table};
 use super::fabric::*;
-use super::{balancing, control, rules, uet};
+use super::layer2::{self, Bridge, Overlay, Start, Switching};
+use super::{balancing, control, hosts, rules, switch_config, uet};
 use crate::congestion::fecn;
 use crate::error::{Error, Result};
 use crate::routing::tables::Engine;
@@ -15,6 +19,8 @@ use crate::workload::Flow;
 
 /// perftest's default: 4.096 us times 2^14.
 const ACK_TIMEOUT: Span = Span::nanos(4096 << 14);
+/// RoCE's ECN thresholds as times at the port's rate, and the probability at the second.
+pub(crate) const ROCE_MARKING: (Span, Span, f64) = (Span::micros(8), Span::micros(32), 0.2);
 /// Defaults depend on defaults, in chains no longer than this.
 const PASSES: usize = 5;
 
@@ -31,6 +37,8 @@ pub(super) struct Layers<'a> {
     document: &'a Document,
     pub kind: Kind,
     pub keys: Table,
+    pub inputs: Vec<PathBuf>,
+    switch_port: Option<switch_config::Source>,
 }
 
 impl<'a> Layers<'a> {
@@ -40,11 +48,12 @@ impl<'a> Layers<'a> {
             document.read("fabric", document.table.get("fabric").cloned().unwrap_or(Table::new().into()))?;
         let own = keys.remove("kind").map_or(Ok(Kind::Roce), |value| document.read("fabric.kind", value))?;
         let kind = kind.unwrap_or(own);
-        let mut special = Table::new();
+        let (mut special, mut inputs, mut special_port) = (Table::new(), Vec::new(), None);
         for other in Kind::ALL {
             let Some(value) = keys.remove(&other.to_string()) else { continue };
             let key = format!("fabric.{other}");
-            let table: Table = document.read(&key, value)?;
+            let mut table: Table = document.read(&key, value)?;
+            let port = switch_config::expand(document, &key, &mut table, &mut inputs)?;
             if table.contains_key("kind") {
                 return Err(document.error(
                     &join(&key, "kind"),
@@ -57,15 +66,34 @@ impl<'a> Layers<'a> {
             rules::check_ranges(&typed)
                 .map_err(|(inner, error)| document.locate(&join(&key, &inner), error))?;
             if other == kind {
-                special = table;
+                (special, special_port) = (table, port);
             }
         }
+        let port = switch_config::expand(document, "fabric", &mut keys, &mut inputs)?.filter(|_| kind == own);
         document.read::<Fabric>("fabric", overlay(&preset(own), &keys))?;
         if kind != own {
             keys.clear();
         }
         merge(&mut keys, &special);
-        Ok(Self { document, kind, keys })
+        Ok(Self { document, kind, keys, inputs, switch_port: special_port.or(port) })
+    }
+
+    /// Settings that were made for another rate, and classes that NICs and switches see differently.
+    pub fn warnings(&self, fabric: &Fabric, Setting { topology, flows, .. }: &Setting<'_>) -> Vec<String> {
+        let misclassified =
+            super::lanes::misclassified(fabric, flows).filter(|_| fabric.flow_control == FlowControl::Pfc);
+        let misclassified = misclassified.map(|(class, lane)| {
+            let dscp = fabric.classes.dscp[usize::from(class)];
+            format!("NICs send class {class} with DSCP {dscp}, which switches put in lane {lane}, so PFC cannot protect it; see fabric.classes.dscp")
+        });
+        let other_rate = self.switch_port.as_ref().and_then(|(name, rate)| {
+            let (own, other) = (
+                (*rate)?,
+                topology.links.iter().map(|link| link.cable.rate).find(|other| Some(*other) != *rate)?,
+            );
+            Some(format!("the settings of {name} are for {own}, and apply to links at {other} too"))
+        });
+        misclassified.chain(other_rate).collect()
     }
 
     /// Points an error at a key of the fabric, in whichever table it was given.
@@ -102,6 +130,7 @@ fn preset(kind: Kind) -> Fabric {
         Kind::Roce => roce(),
         Kind::Infiniband => infiniband(),
         Kind::UltraEthernet => uet::preset(roce()),
+        Kind::Iwarp | Kind::Tcp => hosts::preset(kind, roce()),
     }
 }
 
@@ -115,6 +144,11 @@ fn roce() -> Fabric {
         host_entropy: HostEntropy::Single,
         switch_choice: SwitchChoice::Hash,
         routing: Engine::Auto,
+        switching: Switching::Routed,
+        overlay: Overlay::None,
+        roce_version: 2,
+        ttl: Maybe(None),
+        ip_mtu: Auto(None),
         recovery: Recovery::GoBackN,
         ack_every: 4,
         forwarding: Forwarding::CutThrough,
@@ -128,24 +162,37 @@ fn roce() -> Fabric {
         // Preamble and gap 20, Ethernet 14, IPv4 20, UDP 8, BTH 12, ICRC 4, FCS 4.
         framing: Framing { header: 82, ack: 86, cnp: 98, extension_headers: true, minimum: 84 },
         buffer: Buffer {
+            mode: BufferMode::Shared,
             size: Auto(None),
             alpha: 1.0,
             queue_limit: Maybe(None),
             control_limit: Maybe(None),
             lifetime: Maybe(None),
         },
-        pfc: Pfc { headroom: Auto(None), alpha: 0.125, reserve: Bytes(0), resume_offset: Bytes(0) },
+        pfc: Pfc {
+            headroom: Auto(None),
+            alpha: 0.125,
+            reserve: Bytes(0),
+            resume_offset: Bytes(0),
+            watchdog: Maybe(None),
+            watchdog_restore: Span::millis(200),
+        },
         credit: Credit { buffer: Auto(None), block: Bytes(64), refresh: Span::micros(10) },
         trim: Trim { size: 128, victim: TrimVictim::Arrival },
         ecn: Ecn {
             enabled: true,
-            kmin: Depth::Time(Span::micros(8)),
-            kmax: Depth::Time(Span::micros(32)),
-            pmax: 0.2,
+            kmin: Depth::Time(ROCE_MARKING.0),
+            kmax: Depth::Time(ROCE_MARKING.1),
+            pmax: ROCE_MARKING.2,
             last_hop: true,
             victims: true,
         },
         classes: Classes {
+            trust: Trust::Dscp,
+            // The customary 26 for class 3.
+            dscp: (0..8).map(|class| class * 8 + 2).collect(),
+            dscp_map: BTreeMap::new(),
+            tcp: Vec::new(),
             lanes: (0..8).collect(),
             lossless: Vec::new(),
             strict: Vec::new(),
@@ -188,7 +235,13 @@ fn roce() -> Fabric {
             smp_time: Span::micros(50),
             hop_time: Span::micros(20),
         },
+        socket: hosts::SOCKET,
+        kernel: hosts::KERNEL,
+        nic: hosts::NIC,
+        bridge: Bridge::default(),
         port: Vec::new(),
+        acl: Vec::new(),
+        shaper: Vec::new(),
     }
 }
 
@@ -236,20 +289,34 @@ fn derive(fabric: &mut Fabric, setting: &Setting<'_>, keys: &Table) {
     }
     (fabric.host_entropy, fabric.switch_choice) = fabric.load_balancing.parts();
     fabric.credits = Placement::Everywhere(fabric.flow_control == FlowControl::Credit);
-    let (plain, both) = (preset(fabric.kind).framing, control::header_bytes(fabric));
+    let (on_rdma, on_tcp) = layer2::header_bytes(fabric);
+    let (plain, both) = (preset(fabric.kind).framing, control::header_bytes(fabric) + on_rdma);
     let (data, ack) = fabric.switch_choice.header_bytes();
     (fabric.framing.header, fabric.framing.ack) = (plain.header + both + data, plain.ack + both + ack);
+    (fabric.framing.cnp, fabric.socket.header) = (plain.cnp + on_rdma, hosts::TCP_BYTES + on_tcp + data);
+    fabric.bridge.start = if fabric.switching == Switching::Bridged { Start::Cold } else { Start::Warm };
+    if fabric.roce_version == 1 && !keys.contains_key("congestion_control") {
+        fabric.congestion_control = CongestionControl::None;
+    }
 
     let frame = u64::from(fabric.largest_frame());
     (fabric.pfc.reserve, fabric.pfc.resume_offset) = (Bytes(2 * frame), Bytes(2 * frame));
     let used = setting.flows.iter().fold(0u16, |used, flow| used | 1 << flow.class);
-    let classes = fabric.classes.lanes.iter().enumerate().filter(|(class, _)| used >> class & 1 == 1);
-    fabric.classes.lossless =
-        classes.map(|(_, &lane)| lane).collect::<std::collections::BTreeSet<_>>().into_iter().collect();
+    let classes = &mut fabric.classes;
+    let lanes = classes
+        .lanes
+        .iter()
+        .zip(0..)
+        .filter(|(_, class)| used >> class & 1 == 1 && !classes.tcp.contains(class));
+    classes.lossless = lanes.map(|(&lane, _)| lane).collect::<BTreeSet<_>>().into_iter().collect();
+    if fabric.kind != Kind::Infiniband {
+        classes.lanes = (0..8).map(|class| classes.classified(class)).collect();
+    }
 
     let round_trip = super::ports::longest_round_trip(fabric, setting.topology);
-    fabric.queue_pair.ack_timeout = ack_timeout(fabric, setting, slowest, round_trip);
-    control::derive(fabric, (slowest, fastest), round_trip);
+    let lossless_timeout = ack_timeout(fabric, setting, slowest, round_trip);
+    control::derive(fabric, (slowest, fastest), round_trip, lossless_timeout);
+    hosts::derive(fabric, round_trip);
     if fabric.kind == Kind::UltraEthernet {
         uet::derive(fabric, setting.topology, slowest, keys);
     }

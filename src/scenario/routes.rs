@@ -1,11 +1,13 @@
 //! The routes of a run: those at the start, and those that take over after links fail or come back.
 
+use super::Plan;
 use super::fabric::{Fabric, SwitchChoice};
 use super::faults::{Change, Faults};
+use super::layer2::Switching;
 use crate::error::{Error, Result};
 use crate::random::{mix, reduce};
-use crate::routing::ShortestPaths;
-use crate::routing::tables::{Tables, route};
+use crate::routing::tables::{Survey, Tables, route};
+use crate::routing::{ShortestPaths, SpanningTree};
 use crate::subnet::{SmpTiming, sweep};
 use crate::topology::{End, LinkId, NodeId, PortId, Topology};
 use crate::units::{Span, Time};
@@ -19,6 +21,8 @@ pub(crate) struct Routes {
     shortest: Option<ShortestPaths>,
     /// Where there are tables, switches follow them, and only hosts with several cables use `shortest`.
     tables: Option<Tables>,
+    /// Of a bridged fabric. `shortest` then keeps to it.
+    tree: Option<SpanningTree>,
 }
 
 /// The hash by which `node` spreads packets over equal paths.
@@ -38,6 +42,18 @@ impl Routes {
         given: Option<Tables>,
         is_up: &dyn Fn(LinkId) -> bool,
     ) -> Result<Self> {
+        let root = topology
+            .switches()
+            .find(|&switch| Some(&topology.node(switch).name) == fabric.bridge.root.0.as_ref());
+        let tree = (fabric.switching == Switching::Bridged).then(|| SpanningTree::new(topology, root, is_up));
+        // Nothing tells other switches that a bridged host has gone.
+        let has_host = |link: LinkId| {
+            topology.links[link as usize].ends.iter().any(|end| topology.node(end.node).is_host())
+        };
+        let is_up = &|link: LinkId| match &tree {
+            Some(tree) => tree.forwards[link as usize],
+            None => is_up(link) || (fabric.switching == Switching::BridgedRacks && has_host(link)),
+        };
         let tables = match (fabric.switch_choice, given) {
             (SwitchChoice::Static, None) => Some(route(topology, fabric.routing, is_up)?),
             (SwitchChoice::Static, given) => given,
@@ -46,7 +62,11 @@ impl Routes {
         let hosts_choose = topology.hosts().any(|host| topology.node(host).ports.len() != 1);
         let shortest =
             (tables.is_none() || hosts_choose).then(|| ShortestPaths::new(topology, is_up)).transpose()?;
-        Ok(Self { shortest, tables })
+        Ok(Self { shortest, tables, tree })
+    }
+
+    pub fn tree(&self) -> Option<&SpanningTree> {
+        self.tree.as_ref()
     }
 
     /// The memory that a switch reads to find shortest paths.
@@ -128,6 +148,26 @@ impl Routes {
             })?;
         }
         Ok(())
+    }
+}
+
+impl Plan {
+    /// What the first shortest paths do, with the buffer cycles of those that follow each fault too.
+    pub fn survey_paths(&self) -> Survey {
+        let fabric = &self.fabric;
+        let floods = fabric.switching == Switching::BridgedRacks && fabric.bridge.flood_lossless;
+        let survey = |routes: &Routes| {
+            Survey::of_multipath(&self.topology, |node, host| routes.choices(node, host), floods)
+        };
+        let mut first = survey(&self.routes[0]);
+        if self.lanes.lossless == 0 && !fabric.credits.is_anywhere() {
+            first.credit_loops.clear();
+        } else if first.credit_loops.is_empty() {
+            first
+                .credit_loops
+                .extend(self.routes[1..].iter().find_map(|routes| survey(routes).credit_loops.pop()));
+        }
+        first
     }
 }
 

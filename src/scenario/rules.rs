@@ -1,12 +1,13 @@
 //! Which fabric settings are out of range, cannot work together, or have no effect.
 
 use super::fabric::*;
-use super::{balancing, control, uet};
+use super::{balancing, control, hosts, layer2, uet};
 use crate::error::Error;
 use crate::units::Span;
 
 /// On failure, the key below `[fabric]` and the error.
-pub(super) type Verdict = Result<(), (String, Error)>;
+pub(super) type Keyed<T> = Result<T, (String, Error)>;
+pub(super) type Verdict = Keyed<()>;
 /// A key that can be without effect, whether it has one, and the reason if not.
 pub(super) type Condition = (&'static str, bool, &'static str);
 
@@ -56,6 +57,7 @@ pub(super) fn check_ranges(fabric: &Fabric) -> Verdict {
     )?;
     let timers = [
         ("credit.refresh", fabric.credit.refresh),
+        ("pfc.watchdog", fabric.pfc.watchdog.0.unwrap_or(Span::micros(1))),
         ("buffer.lifetime", buffer.lifetime.0.unwrap_or(Span::micros(1))),
     ];
     for (key, span) in timers {
@@ -75,6 +77,20 @@ pub(super) fn check_ranges(fabric: &Fabric) -> Verdict {
             "lanes from 0 to 14",
         )?;
     }
+    let is_code_point = |dscp: &u8| *dscp < 64;
+    in_range(
+        classes.dscp.len() == 8 && classes.dscp.iter().all(is_code_point),
+        "classes.dscp",
+        "a code point from 0 to 63 for each of the 8 classes",
+    )?;
+    for (name, &lane) in &classes.dscp_map {
+        let is_plain = name.parse().is_ok_and(|dscp| is_code_point(&dscp) && dscp.to_string() == *name);
+        in_range(
+            is_plain && lane < 8,
+            &format!("classes.dscp_map.{name}"),
+            "code points from 0 to 63, each with a lane from 0 to 7",
+        )?;
+    }
     in_range(!classes.weights.contains(&0), "classes.weights", "weights from 1 to 255")?;
     for (index, port) in fabric.port.iter().enumerate() {
         let key = format!("port.{index}");
@@ -82,6 +98,8 @@ pub(super) fn check_ranges(fabric: &Fabric) -> Verdict {
         require(port.at.is_some() || port.rate.is_some(), &key, "no ports are named", "add `at` or `rate`")?;
     }
     control::check_ranges(fabric)?;
+    hosts::check_ranges(fabric)?;
+    layer2::check_ranges(fabric)?;
     balancing::check_ranges(fabric)?;
     uet::check_ranges(&fabric.uet)
 }
@@ -121,10 +139,21 @@ pub(super) fn check_combination(fabric: &Fabric) -> Verdict {
     let overlap = fabric.classes.strict.iter().any(|lane| fabric.classes.high.contains(lane));
     require(!overlap, "classes.high", "a lane is both strict and high", "keep it in one of the two lists")?;
     balancing::check_combination(fabric)?;
+    layer2::check_combination(fabric)?;
+    hosts::check_combination(fabric)?;
+    if fabric.buffer.mode == BufferMode::InputQueued {
+        let (cause, remedy) =
+            ("it acts on output queues, and this switch has none", "use buffer.mode = \"shared\"");
+        require(!fabric.trimming.is_anywhere(), "trimming", cause, remedy)?;
+        require(fabric.switch_choice != SwitchChoice::Conweave, "load_balancing", cause, remedy)?;
+        require(fabric.telemetry.hops == 0, "congestion_control", cause, remedy)?;
+    }
     if fabric.kind == Kind::UltraEthernet {
         return uet::check_combination(fabric);
     }
-    control::check_combination(fabric)?;
+    if fabric.kind.has_queue_pairs() {
+        control::check_combination(fabric)?;
+    }
     let cause = "this transport cannot act on a trimmed packet";
     require(
         !fabric.trimming.is_anywhere(),
@@ -135,12 +164,18 @@ pub(super) fn check_combination(fabric: &Fabric) -> Verdict {
 }
 
 /// The keys and tables that do nothing under the other settings, each with the reason.
-pub(super) fn inactive_keys(fabric: &Fabric, lanes: &[u8]) -> Vec<(&'static str, &'static str)> {
+pub(super) fn inactive_keys(
+    fabric: &Fabric,
+    lanes: &[u8],
+    has_jobs: bool,
+) -> Vec<(&'static str, &'static str)> {
     let is_uet = fabric.kind == Kind::UltraEthernet;
     let lossless = &fabric.classes.lossless;
     let is_all_paused = fabric.flow_control == FlowControl::Pause
         || (fabric.pauses() && lanes.iter().all(|lane| lossless.contains(lane)));
     let has_lossy_queue = fabric.credits != Placement::Everywhere(true) && !is_all_paused;
+    let is_shared = fabric.buffer.mode == BufferMode::Shared;
+    let is_classified = fabric.kind != Kind::Infiniband && fabric.classes.trust == Trust::Dscp;
     let keys = [
         ("buffer.alpha", has_lossy_queue, "every queue is lossless"),
         ("buffer.queue_limit", has_lossy_queue, "every queue is lossless"),
@@ -157,6 +192,13 @@ pub(super) fn inactive_keys(fabric: &Fabric, lanes: &[u8]) -> Vec<(&'static str,
         ),
         ("trim", fabric.trimming.is_anywhere(), "trimming is off"),
         ("queue_pair", !is_uet, "Ultra Ethernet has no queue pairs; see [fabric.uet]"),
+        ("queue_pair", !fabric.kind.is_tcp(), "TCP carries the flows; see [fabric.socket]"),
+        ("classes.notifications", !fabric.kind.is_tcp(), "TCP sends no notifications"),
+        ("classes.dscp", is_classified, "switches do not go by DSCP"),
+        ("classes.dscp_map", is_classified, "switches do not go by DSCP"),
+        ("pfc.watchdog_restore", fabric.pfc.watchdog.0.is_some(), "there is no watchdog"),
+        ("buffer.alpha", is_shared, "each port has a fixed share of the buffer"),
+        ("pfc.alpha", is_shared, "each port has a fixed share of the buffer"),
         ("framing.extension_headers", !is_uet, "every Ultra Ethernet data packet has the same header"),
         ("classes.notifications", !is_uet, "Ultra Ethernet sends all control packets as it sends ACKs"),
         ("uet", is_uet, "the kind is not `ultra-ethernet`"),
@@ -167,7 +209,9 @@ pub(super) fn inactive_keys(fabric: &Fabric, lanes: &[u8]) -> Vec<(&'static str,
     keys.into_iter()
         .chain(control::conditional_keys(fabric))
         .chain(balancing::conditional_keys(fabric))
-        .chain(uet::conditional_keys(fabric).into_iter().filter(|_| is_uet))
+        .chain(hosts::conditional_keys(fabric))
+        .chain(layer2::conditional_keys(fabric))
+        .chain(uet::conditional_keys(fabric, has_jobs).into_iter().filter(|_| is_uet))
         .filter(|(_, is_active, _)| !is_active)
         .map(|(key, _, reason)| (key, reason))
         .collect()

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use rustc_hash::FxHashMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toml::Table;
 
@@ -28,7 +29,7 @@ const SCALE_UP: Cable = Cable { rate: Rate::gbps(3600), delay: Span::nanos(500) 
 choices!(Shape { Star, LeafSpine, FatTree, Ring, Torus, Dragonfly, Rail, Custom });
 
 /// A number of switches, or for a custom graph their names.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(
     untagged,
     expecting = "this is neither a count nor names, expected a whole number, or a list of names"
@@ -38,45 +39,76 @@ enum Switches {
     Named(Vec<String>),
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Section {
+    /// The shape to generate.
     kind: Option<Shape>,
+    /// In place of `kind`, a real cluster's dump or a SimAI topology.
     file: Option<String>,
+    /// That site's forwarding tables.
     routes: Option<String>,
+    /// For `star` and `fat-tree`, how many.
     hosts: Option<u32>,
+    /// For `fat-tree`, a switch's ports.
     k: Option<u32>,
+    /// For `fat-tree`, multiplies the hosts on a leaf.
     oversubscription: Option<u32>,
+    /// For `leaf-spine`, how many.
     leaves: Option<u32>,
+    /// For `leaf-spine` and `rail`, how many.
     spines: Option<u32>,
+    /// For `leaf-spine` and `rail`.
     hosts_per_leaf: Option<u32>,
+    /// For `torus`, the switches along each.
     dimensions: Option<Vec<u32>>,
+    /// For `dragonfly`, how many.
     groups: Option<u32>,
+    /// For `dragonfly`.
     switches_per_group: Option<u32>,
+    /// For `dragonfly`, between two groups.
     global_links: Option<u32>,
+    /// For `ring`, `torus` and `dragonfly`.
     hosts_per_switch: Option<u32>,
+    /// For `rail`, how many.
     servers: Option<u32>,
+    /// For `rail`. Each GPU is a host.
     gpus_per_server: Option<u32>,
+    /// For `rail`, whether a leaf takes the same GPU of many servers.
     #[serde(alias = "rail_optimized")]
     rail_optimised: Option<bool>,
+    /// For `rail`, separate copies of the leaves and spines.
     planes: Option<u32>,
+    /// Inside a server, for each GPU and direction.
     scale_up_rate: Option<Rate>,
+    /// Inside a server, from GPU to GPU.
     scale_up_delay: Option<Span>,
+    /// Of a host's link, and by default of all.
     rate: Option<Rate>,
+    /// Of the links between switches.
     uplink_rate: Option<Rate>,
+    /// Propagation on each link.
     delay: Option<Span>,
+    /// Of each cable, in place of `delay`.
     length: Option<Length>,
+    /// For `ring`, how many; for `custom`, their names.
     switches: Option<Switches>,
+    /// For `custom`, a cable.
     links: Option<Vec<CustomLink>>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct CustomLink {
+    /// One end. A name that is not a switch is a host.
     a: String,
+    /// The other end.
     b: String,
+    /// If not the topology's.
     rate: Option<Rate>,
+    /// If not the topology's.
     delay: Option<Span>,
+    /// In place of `delay`.
     length: Option<Length>,
 }
 

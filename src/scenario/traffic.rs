@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use rustc_hash::FxHashMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toml::Table;
 
@@ -56,7 +57,7 @@ const COMMON: [&str; 9] = [
 ];
 
 /// A number of hosts, taken from the start, or their names.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(
     untagged,
     expecting = "these are not hosts, expected a number of hosts, a name such as \"h1*\", or a list of names"
@@ -66,7 +67,7 @@ pub(super) enum Hosts {
     Named(Names),
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(
     untagged,
     expecting = "this is not a distribution, expected a name such as \"storage\", a file's name, or points like [[0, 0], [4000, 100]]"
@@ -78,27 +79,46 @@ enum Cdf {
 }
 
 /// The keys of one entry, and the columns of a list.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Section {
+    /// What the entry makes.
     pattern: Option<Pattern>,
+    /// For `flow`, where the data comes from.
     pub from: Option<String>,
+    /// For `flow` and `incast`, where it goes.
     pub to: Option<String>,
+    /// Those that take part: the first so many, or by name.
     hosts: Option<Hosts>,
+    /// For `incast`: the first so many, or by name.
     senders: Option<Hosts>,
+    /// Of each flow, or of a collective's buffer.
     pub size: Option<Bytes>,
+    /// For `poisson`, a published distribution of sizes, a file, or its points.
     cdf: Option<Cdf>,
+    /// For `poisson`, the payload offered as a share of each host's rate.
     load: Option<f64>,
+    /// For `poisson`, for how long flows arrive.
     duration: Option<Span>,
+    /// When it begins.
     pub start: Option<Span>,
+    /// What each flow is.
     pub operation: Option<Operation>,
+    /// The priority or service level.
     pub class: Option<u8>,
+    /// How long after a send's first packet its receive is posted.
     receive_delay: Option<Span>,
+    /// The trigger that the flows wait for.
     pub after: Option<String>,
+    /// How many of its signals, if not all.
     pub after_signals: Option<u32>,
+    /// A trigger to signal when a flow ends.
     pub on_finished: Option<String>,
+    /// A trigger to signal when its destination has it all.
     pub on_received: Option<String>,
+    /// For `list`, a CSV file of flows; for a trace, its file.
     file: Option<String>,
+    /// For `list`, the same as text.
     flows: Option<String>,
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toml::Table;
 
@@ -29,26 +30,42 @@ const LONGEST: Span = Span::millis(60_000);
 choices!(Contexts { PerFlow, PerPeer });
 choices!(Matching { Exact, Wildcard });
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Settings {
+    /// The operations that hosts support.
     pub profile: Profile,
     /// Hosts that have these profiles instead.
     pub ai_base_hosts: Vec<String>,
+    /// Hosts with the profile `ai-full` instead.
     pub ai_full_hosts: Vec<String>,
+    /// Reliable unordered, ordered or idempotent, or unreliable.
     pub delivery: Mode,
+    /// Whether flows to one host share a context and its window.
     pub contexts: Contexts,
+    /// How long a shared context stays open without work.
     pub idle_timeout: Span,
+    /// The values that a context sprays over.
     pub entropies: u16,
+    /// The idle round trip that other defaults scale by.
     pub round_trip: Span,
+    /// The queueing delay that NSCC settles at.
     pub target_delay: Span,
+    /// NSCC's first window.
     pub initial_window: Auto<Bytes>,
+    /// Above 1, RCCC slows its grants for congestion inside the fabric.
     pub oversubscription: f64,
+    /// How long a sender waits for an acknowledgement.
     pub timeout: Span,
+    /// Timeouts in a row that a context survives.
     pub retry_limit: u8,
+    /// Whether a sender infers losses before its timeout.
     pub fast_loss_detection: bool,
+    /// Whether receives take one tag or any.
     pub matching: Matching,
+    /// The eager part of a rendezvous send.
     pub eager_size: Auto<Bytes>,
+    /// Room for sends that arrive before their receive.
     pub overflow_buffer: Bytes,
 }
 
@@ -203,12 +220,16 @@ pub(super) fn check_combination(fabric: &Fabric) -> Keyed<()> {
 }
 
 /// The keys of `[fabric.uet]` that can be without effect: each, whether it has one, and the reason if not.
-pub(super) fn conditional_keys(fabric: &Fabric) -> [super::rules::Condition; 5] {
+pub(super) fn conditional_keys(fabric: &Fabric, has_jobs: bool) -> [super::rules::Condition; 5] {
     let Settings { contexts, delivery, fast_loss_detection, .. } = fabric.uet;
     let sprays = fabric.host_entropy != HostEntropy::Single && delivery != Mode::Rod;
     [
         ("uet.entropies", sprays, "each flow keeps to one entropy value"),
-        ("uet.idle_timeout", contexts == Contexts::PerPeer, "a flow's own context closes when the flow ends"),
+        (
+            "uet.idle_timeout",
+            contexts == Contexts::PerPeer || has_jobs,
+            "a flow's own context closes when the flow ends",
+        ),
         ("uet.initial_window", has_window(fabric), "congestion_control has no `nscc`"),
         ("uet.target_delay", has_window(fabric) || fast_loss_detection, "congestion_control has no `nscc`"),
         (

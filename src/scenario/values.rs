@@ -1,11 +1,14 @@
 //! Values that scenarios use besides plain quantities.
 
+use std::borrow::Cow;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use toml::Value;
 
-use crate::error::Result;
-use crate::topology::{End, Selector, Topology};
+use crate::error::{Error, Result, shortened};
+use crate::topology::{End, NodeId, Selector, Topology};
 use crate::units::{Bytes, Rate, Span};
 
 fn convert<T: DeserializeOwned, E: serde::de::Error>(value: Value) -> std::result::Result<T, E> {
@@ -24,6 +27,16 @@ macro_rules! value_or_word {
                     Some(value) => value.serialize(serializer),
                     None => serializer.serialize_str($word),
                 }
+            }
+        }
+
+        impl<T: JsonSchema> JsonSchema for $name<T> {
+            fn schema_name() -> Cow<'static, str> {
+                format!("{}-or-{}", T::schema_name(), $word).into()
+            }
+
+            fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+                json_schema!({ "anyOf": [generator.subschema_for::<T>(), { "const": $word }] })
             }
         }
 
@@ -48,7 +61,7 @@ value_or_word!(
 );
 
 /// An amount of queue: bytes, or the time that they take at the port's rate.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(untagged)]
 pub(crate) enum Depth {
     Bytes(Bytes),
@@ -77,6 +90,35 @@ impl<'de> Deserialize<'de> for Depth {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Names(pub Vec<String>);
 
+impl Names {
+    /// The hosts among the nodes named, in ascending order. Each name must fit one.
+    pub fn hosts(&self, topology: &Topology, selector: &Selector<'_>) -> Result<Vec<NodeId>> {
+        let mut hosts = std::collections::BTreeSet::new();
+        for name in &self.0 {
+            let mut found = selector.nodes(name)?;
+            found.retain(|&node| topology.node(node).is_host());
+            if found.is_empty() {
+                return Err(Error::input(
+                    format!("`{}` names no host", shortened(name)),
+                    "name hosts, not switches",
+                ));
+            }
+            hosts.extend(found);
+        }
+        Ok(hosts.into_iter().collect())
+    }
+}
+
+impl JsonSchema for Names {
+    fn schema_name() -> Cow<'static, str> {
+        "names".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": ["string", "array"], "items": { "type": "string" }, "x-kind": "names" })
+    }
+}
+
 impl<'de> Deserialize<'de> for Names {
     fn deserialize<D: Deserializer<'de>>(source: D) -> std::result::Result<Self, D::Error> {
         match Value::deserialize(source)? {
@@ -90,7 +132,7 @@ impl<'de> Deserialize<'de> for Names {
 }
 
 /// Which ports have an optional feature: all, none, or those named.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(untagged)]
 pub(crate) enum Placement {
     Everywhere(bool),

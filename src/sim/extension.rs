@@ -4,6 +4,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
+use super::cache::prefetch;
 use super::engine::lock;
 use super::packet::Packet;
 use super::switch::balance::Header;
@@ -13,7 +14,7 @@ use crate::units::Time;
 /// Free handles move between a node and the common pool this many at a time.
 const BATCH: usize = 32;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Extension {
     pub balancer: Header,
     /// When the data packet left its host. Its acknowledgement takes this back, with the hops.
@@ -21,12 +22,16 @@ pub(super) struct Extension {
     pub hops: Vec<Hop>,
     /// In an acknowledgement, the payload that came since the last one, and the part that was marked.
     pub covered: [u32; 2],
+    /// Counted against the TTL.
+    pub routers: u8,
+    /// Tells a switch which flooded packet this is a copy of.
+    pub ticket: u32,
 }
 
 impl Extension {
     /// Hands a data packet's extension on to its acknowledgement.
     pub fn turn_round(&mut self, covered: [u32; 2]) {
-        (self.covered, self.balancer) = (covered, Header::None);
+        (self.covered, self.balancer, self.routers) = (covered, Header::None, 0);
     }
 }
 
@@ -67,6 +72,24 @@ impl Extensions {
         hops.clear();
         *entry = Extension { hops, ..Extension::default() };
         entry
+    }
+
+    pub fn duplicate(&mut self, packet: &Packet) -> Packet {
+        let mut copy = Packet { extension: 0, ..*packet };
+        if let Some(original) = self.of(packet).map(|extension| extension.clone()) {
+            *self.attach(&mut copy) = original;
+        }
+        copy
+    }
+
+    /// Starts to load an extension that will soon be needed.
+    #[inline]
+    pub fn prefetch(&self, packet: &Packet) {
+        if let Some(bits) = packet.extension.checked_ilog2()
+            && let Some(block) = self.store.blocks[bits as usize].get()
+        {
+            prefetch(&block[(packet.extension - (1 << bits)) as usize]);
+        }
     }
 
     /// The packet has reached its end.

@@ -20,9 +20,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 pub(crate) use link::{DropCause, PortCounters, Sample};
 pub(crate) use mirror::Mirror;
-pub(crate) use nic::{Need, RankRecord, Setback, Tally, Wait};
-pub(crate) use path::{Ideal, data_path, ideal};
+pub(crate) use nic::{Cpu, Need, RankRecord, Setback, Tally, Wait};
+pub(crate) use path::{Ideal, data_path, ideal, small_message_latency};
 pub(crate) use record::{Record, Stop};
+pub(crate) use switch::AclCounters;
 
 use crate::error::Result;
 use crate::scenario::Plan;

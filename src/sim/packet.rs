@@ -1,6 +1,6 @@
 //! A simulated packet: a small value with no payload.
 
-use super::nic::{IbHeader, Message, UetHeader};
+use super::nic::{Arp, IbHeader, Message, TcpAck, TcpSegment, UetHeader};
 use super::switch::balance::Notice;
 use crate::topology::{NodeId, PortId};
 use crate::transport::uet;
@@ -12,6 +12,9 @@ pub(crate) enum Body {
     Ib(IbHeader),
     Uet(UetHeader),
     UetControl(uet::Control),
+    Tcp(TcpSegment),
+    TcpAck(TcpAck),
+    Arp(Arp),
     /// From one switch's balancer to another's.
     Notice(Notice),
     /// The queues that the receiver of this frame must hold back; all others may go.
@@ -57,6 +60,13 @@ impl Packet {
     pub const LINK_FRAME: u8 = 16;
     /// Its entropy is the rest of a path that its first switch chose.
     pub const STEERED: u8 = 32;
+    /// It has crossed from one VLAN to another. Bridges steer nothing, so the bit is free.
+    pub const PAST_GATEWAY: u8 = 32;
+    pub const IGNORES_ECN: u8 = 64;
+    /// One of the copies of a flooded lossless packet, which share its room in the buffer.
+    pub const COPY: u8 = 128;
+    /// It waits in a balancer's own memory, not in the buffer. Bridges balance nothing, so the bit is free.
+    pub const SET_ASIDE: u8 = 128;
 
     #[inline]
     pub fn new(body: Body, destination: NodeId, flow: FlowId, bytes: u16, queue: u8, flags: u8) -> Self {

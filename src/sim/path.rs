@@ -23,7 +23,7 @@ pub(super) struct Shape {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Ideal {
     pub time: Span,
-    /// The part of it that is cable, PHY and pipeline delay.
+    /// The part of it that is cable, PHY, pipeline and host delay.
     pub propagation: Span,
 }
 
@@ -72,7 +72,14 @@ pub(super) fn round_trip(plan: &Plan, flow: FlowId) -> Span {
 
 /// Exact for a flow on one path. For one that is spread over many, a close lower bound.
 pub(crate) fn ideal(plan: &Plan, flow: FlowId) -> Ideal {
-    ideal_of(plan, flow, nic::shape(plan, flow))
+    let (fabric, hosts) = (ideal_of(plan, flow, nic::shape(plan, flow)), nic::host_delay(plan, flow));
+    Ideal { time: fabric.time + hosts, propagation: fabric.propagation + hosts }
+}
+
+/// How long a send of one small packet would take from this flow's source to its destination, with nothing in its way.
+pub(crate) fn small_message_latency(plan: &Plan, flow: FlowId, payload: u16) -> Span {
+    let (bytes, in_hosts) = nic::small_message(plan, flow, payload);
+    crossing(&hops(plan, &data_path(plan, flow)), &[(bytes, 1)]) + in_hosts
 }
 
 fn ideal_of(plan: &Plan, flow: FlowId, mut shape: Shape) -> Ideal {

@@ -3,7 +3,7 @@
 use super::engine::Ending;
 use super::link::{PortCounters, Sample, Tap, Timeline};
 use super::node::Node;
-use super::{RankRecord, Tally, deadlock};
+use super::{AclCounters, Cpu, RankRecord, Tally, deadlock};
 use crate::scenario::Plan;
 use crate::topology::End;
 use crate::units::{Span, Time};
@@ -27,6 +27,10 @@ pub(crate) struct Record {
     pub ports: Vec<Vec<PortCounters>>,
     /// By node.
     pub timelines: Vec<Timeline>,
+    /// By node.
+    pub cpu: Vec<Cpu>,
+    /// By entry, over all switches.
+    pub acls: Vec<AclCounters>,
     pub taps: Vec<Tap>,
     pub peak_buffer: u64,
     /// When payload last arrived, or a flow last ended.
@@ -44,16 +48,23 @@ impl Record {
         let (mut taps, mut ranks) = (Vec::new(), Vec::new());
         let stopped_at =
             if let Stop::TimeLimit(time) | Stop::Interrupted(time) = stop { Some(time) } else { None };
-        for node in &mut nodes {
+        let (mut cpu, mut acls) =
+            (vec![Cpu::default(); nodes.len()], vec![AclCounters::default(); plan.policies.acls.len()]);
+        for (node, cpu) in nodes.iter_mut().zip(&mut cpu) {
             match node {
                 Node::Switch(switch) => {
                     peak_buffer = peak_buffer.max(switch.peak_bytes);
                     made += switch.injected;
+                    let counters = switch.ingress.iter().flat_map(|ingress| &ingress.counters);
+                    acls.iter_mut()
+                        .zip(counters)
+                        .for_each(|(sum, own)| sum.add(own.packets, own.bytes, own.dropped));
                     accounted += switch.absorbed + switch.packets_held();
                     taps.append(&mut switch.links.taps);
                 }
                 Node::Nic(nic) => {
-                    let (tallies, progress) = nic.finish();
+                    let (tallies, progress, used) = nic.finish();
+                    *cpu = used;
                     tallies.into_iter().for_each(|tally| flows[tally.flow as usize].absorb(tally));
                     last_progress = last_progress.max(progress);
                     if let Some((records, lateness)) = nic.gpu.take().map(|gpu| gpu.finish(stopped_at)) {
@@ -63,7 +74,7 @@ impl Record {
                         ranks.extend(records);
                     }
                     made += nic.injected;
-                    accounted += nic.absorbed + nic.links.packets_held();
+                    accounted += nic.absorbed + nic.packets_held();
                     taps.append(&mut nic.links.taps);
                 }
             }
@@ -91,6 +102,8 @@ impl Record {
             ranks,
             ports,
             timelines,
+            cpu,
+            acls,
             taps,
             peak_buffer,
             last_progress,

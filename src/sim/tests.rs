@@ -24,9 +24,36 @@ const TOPOLOGIES: [&str; 8] = [
 
 /// Each with whether it can lose nothing unless a fault makes it.
 const FABRICS: &[(&str, bool)] = &[
+    ("kind = 'tcp'\nkernel.cores = 1\nbuffer.queue_limit = '40KB'", false),
+    ("kind = 'tcp'\ncongestion_control = 'dctcp'\nflow_control = 'pfc'\nload_balancing = 'drill'", true),
+    (
+        "kind = 'iwarp'\ncongestion_control = 'reno'\nbuffer = {mode = 'input-queued', queue_limit = '20KB'}",
+        false,
+    ),
+    (
+        "kind = 'iwarp'\nload_balancing = 'caver'\noverlay = 'vxlan'\nttl = 9\nnic = {pcie_rate = '50G', buffer = '30KB'}",
+        false,
+    ),
+    (
+        "classes.tcp = [1]\nbuffer.mode = 'output-queued'\nnic = {doorbell = '300ns', message_rate = 1e6}",
+        false,
+    ),
+    (
+        "buffer.mode = 'input-queued'\nnic = {pcie_rate = '30G', buffer = '10KB'}\nshaper = [{rate = '70G', burst = '9KB'}]",
+        true,
+    ),
+    (
+        "switching = 'bridged'\nbridge = {vlans = 2, ageing = '3us'}\npfc.alpha = 0.004\nreconvergence = '5us'",
+        false,
+    ),
+    (
+        "switching = 'bridged-racks'\nbridge.start = 'cold'\npfc = {alpha = 0.004, watchdog = '2us', watchdog_restore = '1us'}",
+        false,
+    ),
+    ("kind = 'ultra-ethernet'\nswitching = 'bridged'\nbridge.ageing = '1us'\nnic.pcie_rate = '80G'", false),
     ("congestion_control = 'hpcc'\nload_balancing = 'caver'", true),
     ("congestion_control = 'timely'\nload_balancing = 'drill'\nqueue_pair.count = 3", true),
-    ("congestion_control = 'dctcp'\nload_balancing = 'spray'\nrecovery = 'selective'", true),
+    ("congestion_control = 'dctcp'\nload_balancing = 'spray'\nrecovery = 'selective'", false),
     (
         "load_balancing = 'conweave'\nconweave = {reply_margin = 0, reorder_queues = 1}\npfc.alpha = 0.004",
         false,
@@ -71,7 +98,8 @@ const FABRICS: &[(&str, bool)] = &[
     ("kind = 'ultra-ethernet'\nflow_control = 'credit'\nload_balancing = 'mixed'", true),
 ];
 
-const FAULTS: [&str; 6] = [
+const FAULTS: &[&str] = &[
+    "kind = 'stuck-nic'\nhost = 'h1'\nstart = '2us'\nduration = '30us'",
     "kind = 'loss'\nprobability = 0.01",
     "kind = 'loss'\nevery = 37\nlink = 'h1'",
     "kind = 'bit-errors'\nber = 1e-6",
@@ -80,11 +108,19 @@ const FAULTS: [&str; 6] = [
     "kind = 'degrade'\nlink = 'h0 -> *'\nfactor = 0.3\nstart = '2us'\nduration = '15us'",
 ];
 
+/// A bridged host has one cable.
+fn cabled_for<'a>(fabric: &str, topology: &'a str) -> &'a str {
+    let is_refused =
+        fabric.contains("bridged") && (topology.contains("custom") || topology.contains("planes"));
+    if is_refused { TOPOLOGIES[2] } else { topology }
+}
+
 /// A scenario, and whether it must end with no drop and no retransmission.
 fn random_scenario(seed: u64) -> (String, bool) {
     let random = &mut Random::new(seed, "scenario", 0);
     let topology = pick(random, &TOPOLOGIES);
     let (fabric, is_lossless) = FABRICS[random.below(FABRICS.len() as u64) as usize];
+    let topology = cabled_for(fabric, topology);
     let limit = pick(random, &["", "", "", "time_limit = '17us'"]);
     let (rate, delay) = (pick(random, &["100G", "400G", "4X FDR"]), pick(random, &["0", "100ns", "1us"]));
     let mut text =
@@ -108,7 +144,7 @@ fn random_scenario(seed: u64) -> (String, bool) {
     }
     let faults = random.below(3);
     for _ in 0..faults {
-        writeln!(text, "[[fault]]\n{}", pick(random, &FAULTS)).unwrap();
+        writeln!(text, "[[fault]]\n{}", pick(random, FAULTS)).unwrap();
     }
     (text, is_lossless && faults == 0 && limit.is_empty() && !topology.contains("torus"))
 }
@@ -181,7 +217,8 @@ fn random_jobs_agree_across_engines_and_finish() {
         let random = &mut Random::new(seed, "jobs", 0);
         let topology = pick(random, &[&RAILS[..], &TOPOLOGIES[..2], &TOPOLOGIES[6..]].concat());
         let (fabric, is_lossless) = FABRICS[seed as usize % FABRICS.len()];
-        let (step, fault) = (pick(random, &["0", "1us"]), pick(random, &[&FAULTS[..], &[""; 4]].concat()));
+        let topology = cabled_for(fabric, topology);
+        let (step, fault) = (pick(random, &["0", "1us"]), pick(random, &[FAULTS, &[""; 4]].concat()));
         let mut text =
             format!("seed = {seed}\ngpu.step_time = '{step}'\n[topology]\n{topology}\n[fabric]\n{fabric}\n");
         for _ in 0..=random.below(2) {

@@ -2,4 +2,5 @@
 
 pub(crate) mod ib;
 pub(crate) mod iwarp;
+pub(crate) mod tcp;
 pub(crate) mod uet;

@@ -6,7 +6,7 @@ mod rate;
 mod size;
 mod time;
 
-pub(crate) use count::{counted, grouped};
+pub(crate) use count::{counted, grouped, some_of};
 pub(crate) use rate::{ByteTime, Rate};
 pub(crate) use size::{Bytes, Length};
 pub(crate) use time::{Span, Time};

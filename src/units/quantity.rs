@@ -65,7 +65,7 @@ fn unit_for<'a>(value: u64, units: &[(u64, &'a str)]) -> (u64, &'a str) {
 
 /// Reads a quantity from a string or a bare number, and writes it exactly.
 macro_rules! serde_as_text {
-    ($type:ty, $expecting:literal) => {
+    ($type:ty, $kind:literal, $expecting:literal) => {
         impl serde::Serialize for $type {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
                 let text = self.exact();
@@ -73,6 +73,16 @@ macro_rules! serde_as_text {
                     Ok(count) => serializer.serialize_i64(count),
                     Err(_) => serializer.serialize_str(&text),
                 }
+            }
+        }
+
+        impl schemars::JsonSchema for $type {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                $kind.into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({ "type": ["string", "number"], "x-kind": $kind })
             }
         }
 

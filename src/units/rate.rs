@@ -135,7 +135,7 @@ impl FromStr for Rate {
     }
 }
 
-serde_as_text!(Rate, "a rate such as \"400G\"");
+serde_as_text!(Rate, "rate", "a rate such as \"400G\"");
 
 impl fmt::Display for Rate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

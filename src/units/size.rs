@@ -62,7 +62,7 @@ impl FromStr for Bytes {
     }
 }
 
-serde_as_text!(Bytes, "a size such as \"2MB\"");
+serde_as_text!(Bytes, "size", "a size such as \"2MB\"");
 
 impl fmt::Display for Bytes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -107,7 +107,7 @@ impl FromStr for Length {
     }
 }
 
-serde_as_text!(Length, "a length such as \"30m\"");
+serde_as_text!(Length, "length", "a length such as \"30m\"");
 
 #[cfg(test)]
 mod tests {

@@ -103,7 +103,7 @@ impl FromStr for Span {
     }
 }
 
-serde_as_text!(Span, "a time such as \"1us\"");
+serde_as_text!(Span, "time", "a time such as \"1us\"");
 
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

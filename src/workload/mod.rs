@@ -8,6 +8,7 @@ mod published;
 mod sizes;
 pub(crate) mod training;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use job::{GRANT_BYTES, GRANTS, Gpu, Job, MAX_CHANNELS, Tuning};
@@ -23,7 +24,7 @@ pub(crate) type FlowId = u32;
 /// An index into [`Workload::triggers`].
 pub(crate) type TriggerId = u32;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Operation {
     Write,

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-const ORDER: [&str; 21] = [
+const ORDER: [&str; 22] = [
     "error",
     "files",
     "random",
@@ -24,6 +24,7 @@ const ORDER: [&str; 21] = [
     "report",
     "verbs",
     "cli",
+    "python",
 ];
 
 fn source_of(path: &Path) -> String {

@@ -2,6 +2,8 @@
 
 mod capture;
 mod doctor;
+mod editors;
+mod ethernet;
 mod fabric;
 mod layers;
 mod link;

@@ -122,7 +122,10 @@ impl Blame {
 
         let longest_wait =
             |end: &End| run.record.port(*end).waiting.0.checked_div(run.record.port(*end).packets);
-        let mut degraded = path.iter().copied().filter(|&end| run.plan.faults.slowest_rate(end).is_some());
+        let mut degraded = path
+            .iter()
+            .copied()
+            .filter(|&end| run.plan.faults.slowest_rate_during(end, loss.from..loss.until).is_some());
         let slowed = degraded.find(|&end| use_during(run, end, &loss).is_none_or(|used| used > SPARE_BELOW));
         let worst = slowed
             .or(overflowing.filter(|_| parts.recovery > Span::ZERO))

@@ -6,7 +6,9 @@ use serde_json::{Value, json};
 use super::blame::{Blame, Loss, cost, use_during};
 use super::{Finding, fairness, remedies, some_of, underuse};
 use crate::analysis::Analysis;
+use crate::scenario::fabric::Kind;
 use crate::scenario::fabric::SwitchChoice;
+use crate::scenario::layer2::Switching;
 use crate::sim::Tally;
 use crate::topology::End;
 use crate::units::{Bytes, Rate, Span, counted, grouped};
@@ -231,9 +233,11 @@ fn collision(run: &Analysis, spots: &[&Hotspot<'_>]) -> Finding {
         counted(spot.losses.len(), "flow"),
         spot.queue(run)
     );
-    let scheme = if remedies::has_queue_pairs(fabric) { "adaptive" } else { "spray" };
-    finding(run, "ecmp-collision", message, spots)
-        .advise("Spread each flow over all paths.", [format!("fabric.load_balancing={scheme}")])
+    let scheme = if fabric.kind == Kind::UltraEthernet { "spray" } else { "adaptive" };
+    finding(run, "ecmp-collision", message, spots).advise(
+        "Spread each flow over all paths.",
+        (fabric.switching == Switching::Routed).then(|| format!("fabric.load_balancing={scheme}")),
+    )
 }
 
 fn bottleneck(run: &Analysis, spots: &[&Hotspot<'_>]) -> Finding {
@@ -266,6 +270,26 @@ fn bottleneck(run: &Analysis, spots: &[&Hotspot<'_>]) -> Finding {
         let setting = is_avoidable.then(|| "fabric.load_balancing=adaptive".to_owned());
         return finding(run, "bottleneck", message, spots)
             .advise("Mend the link, or steer traffic off it.", setting);
+    }
+    let shapers =
+        run.plan.policies.shapers.iter().filter(|shaper| shaper.ports.binary_search(&spot.port).is_ok());
+    let pcie = run
+        .plan
+        .fabric
+        .nic
+        .pcie_rate
+        .0
+        .filter(|_| topology.node(topology.port(spot.port).peer.node).is_host());
+    if let Some(limit) =
+        shapers.map(|shaper| shaper.allowance.rate).chain(pcie).min().filter(|&limit| limit < rate)
+    {
+        let key = if run.plan.fabric.nic.pcie_rate.0 == Some(limit) {
+            "fabric.nic.pcie_rate"
+        } else {
+            "fabric.shaper"
+        };
+        return finding(run, "bottleneck", message, spots)
+            .advise(format!("It is held to {limit} by {key}: raise that."), []);
     }
     let setting = run
         .plan

@@ -7,6 +7,7 @@ use serde_json::json;
 use super::{Finding, some_of};
 use crate::analysis::{Analysis, Fate};
 use crate::scenario::fabric::{Kind, SwitchChoice};
+use crate::scenario::layer2::Switching;
 use crate::sim::Stop;
 use crate::units::{Bytes, counted};
 
@@ -67,6 +68,12 @@ fn deadlock(run: &Analysis) -> Option<Finding> {
         settings.push("fabric.load_balancing=static".to_owned());
     }
     let finding = Finding::new("deadlock", message, json!({ "cycle": cycle }));
+    if fabric.switching == Switching::BridgedRacks && run.summary.packets.flooded > 0 {
+        let setting = "fabric.bridge.flood_lossless=false".to_owned();
+        return Some(
+            finding.urgent().advise("Flooded packets close the cycle: drop them instead.", [setting]),
+        );
+    }
     Some(finding.urgent().advise("Route without a cycle of buffers.", settings))
 }
 
@@ -101,7 +108,7 @@ fn unfinished(run: &Analysis) -> Vec<Finding> {
                 "Post receives sooner, or raise fabric.queue_pair.rnr_retry_limit or fabric.uet.overflow_buffer."
             }
             Fate::Lost => "Use a reliable service.",
-            Fate::Stalled => "Give the `down` fault a duration, or lower the loss.",
+            Fate::Stalled => "Give the fault a duration, or lower the loss.",
             Fate::NeverTriggered => {
                 "Check that the flows which signal it finish, and do not wait for it in turn."
             }

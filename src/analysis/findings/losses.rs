@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 
 use serde_json::json;
 
-use super::{Finding, remedies, some_of};
+use super::{Finding, some_of};
 use crate::analysis::Analysis;
-use crate::scenario::fabric::{FlowControl, Placement};
+use crate::scenario::fabric::{FlowControl, Placement, Recovery};
 use crate::sim::DropCause;
 use crate::topology::End;
 use crate::units::{Bytes, Span, counted, grouped};
@@ -21,14 +21,22 @@ fn waste(run: &Analysis) -> Option<Finding> {
     let lost = packets.dropped + packets.trimmed;
     let recovery: f64 = run.record.flows.iter().map(|tally| tally.recovery.as_micros()).sum();
     let timeout = fabric.queue_pair.ack_timeout;
-    let is_queue_pair = remedies::has_queue_pairs(fabric);
+    if fabric.kind.is_tcp() {
+        return tcp_timeouts(run, recovery);
+    }
+    let is_queue_pair = fabric.kind.has_queue_pairs();
     let waited =
         if is_queue_pair { (timeout.as_micros() * packets.timeouts as f64).min(recovery) } else { 0.0 };
     let needless = packets.retransmitted.saturating_sub(lost);
-    let is_resending = needless > lost && needless * 50 > packets.data;
     let round_trip = run.flows.iter().map(|flow| flow.breakdown.propagation).max().unwrap_or_default();
     let shorter = (round_trip * 20).max(Span::micros(500));
     let has_recovered = run.record.flows.iter().any(|tally| tally.timeouts > 0 && tally.finished.is_some());
+    // Where every flow that timed out is unfinished, its peer was out of reach, and a longer wait would not help.
+    let is_unreachable = lost == 0
+        && packets.timeouts > 0
+        && !has_recovered
+        && run.summary.flows.finished < run.summary.flows.total;
+    let is_resending = needless > lost && needless * 50 > packets.data && !is_unreachable;
     let is_waiting = lost > 0 && has_recovered && waited > recovery / 2.0 && shorter < timeout;
     let evidence =
         json!({ "retransmitted": packets.retransmitted, "lost": lost, "timeouts": packets.timeouts });
@@ -62,6 +70,12 @@ fn waste(run: &Analysis) -> Option<Finding> {
         _ if !is_queue_pair => {
             ("Ordered delivery, or fast loss detection, resends more than was lost.", None)
         }
+        (1.., 0) if fabric.recovery == Recovery::Selective => {
+            ("Packets came beyond the reorder window, or so late that they were taken for lost.", None)
+        }
+        _ if fabric.recovery == Recovery::Selective && lost > 0 => {
+            ("A timeout resends all that is unacknowledged, so avoid the loss.", None)
+        }
         (0, _) => {
             let longer = format!("fabric.queue_pair.ack_timeout={}", (timeout * 16).exact());
             ("The timeout fires for packets that are only queued.", Some(longer))
@@ -75,6 +89,20 @@ fn waste(run: &Analysis) -> Option<Finding> {
     let cost = recovery * needless as f64 / packets.retransmitted.max(1) as f64;
     is_resending
         .then(|| Finding::new("retransmission", message, evidence).costing(cost).advise(advice, setting))
+}
+
+fn tcp_timeouts(run: &Analysis, recovery_us: f64) -> Option<Finding> {
+    let (timeouts, least) = (run.summary.packets.timeouts, run.plan.fabric.socket.min_timeout);
+    let message = format!(
+        "Senders sat idle through {} of {least} or more, because no SACK told them of a loss.",
+        counted(timeouts, "timeout")
+    );
+    let has_recovered = run.record.flows.iter().any(|tally| tally.timeouts > 0 && tally.finished.is_some());
+    let setting = (least > Span::micros(500)).then(|| "fabric.socket.min_timeout=500us".to_owned());
+    let finding = Finding::new("retransmission", message, json!({ "timeouts": timeouts }));
+    let waited = (least.as_micros() * timeouts as f64).min(recovery_us);
+    (has_recovered && run.summary.packets.dropped > 0)
+        .then(|| finding.costing(waited).advise("Give up waiting sooner.", setting))
 }
 
 fn drops(run: &Analysis, cause: DropCause) -> Option<Finding> {
@@ -99,10 +127,9 @@ fn drops(run: &Analysis, cause: DropCause) -> Option<Finding> {
         return Some(headroom(run, worst, &places, total).costing(cost));
     }
     let (reason, advice, setting) = cure(run, cause);
-    // A packet with no route never had an output.
-    let place = |end| match cause {
-        DropCause::NoRoute => format!("on arrival at {}", topology.port_name(end)),
-        _ => topology.direction_name(end),
+    let place = |end| match cause.is_counted_on_arrival() {
+        true => format!("on arrival at {}", topology.port_name(end)),
+        false => topology.direction_name(end),
     };
     let listed = some_of(places.iter().map(|&(end, count)| format!("{} ({count})", place(end))), 3);
     let message = format!("{} dropped for {reason}: {listed}.", counted(total, "packet"));
@@ -165,6 +192,11 @@ fn cure(run: &Analysis, cause: DropCause) -> (&'static str, &'static str, Option
         DropCause::BufferFull => {
             ("a full buffer", "Put the class in fabric.classes.lossless, or give its queue more room.", None)
         }
+        DropCause::Headroom if run.plan.lanes.misclassified != 0 => (
+            "too little headroom",
+            "NICs ignore these pauses: map each class's DSCP to the lane of its own number.",
+            None,
+        ),
         DropCause::Headroom => {
             ("too little headroom", "Size the headroom for each link.", Some("fabric.pfc.headroom=auto"))
         }
@@ -176,6 +208,26 @@ fn cure(run: &Analysis, cause: DropCause) -> (&'static str, &'static str, Option
             "the head-of-queue lifetime",
             "Let packets wait for longer.",
             Some("fabric.buffer.lifetime=none"),
+        ),
+        DropCause::Watchdog => {
+            ("a pause that outlasted the PFC watchdog", "Mend whatever pauses these ports.", None)
+        }
+        DropCause::Acl => {
+            ("an ACL", "Check that the entries in fabric.acl match only what they should.", None)
+        }
+        DropCause::Policer => {
+            ("a policer", "Raise its rate or burst, or shape the senders to its rate.", None)
+        }
+        DropCause::Ttl => ("their TTL", "Allow more hops.", Some("fabric.ttl=64")),
+        DropCause::UnknownAddress => (
+            "an address that the bridge does not know",
+            "Check that the host is up, and is heard from within fabric.bridge.ageing.",
+            None,
+        ),
+        DropCause::NicBuffer => (
+            "a NIC that PCIe could not drain",
+            "Make the fabric lossless, or PCIe as fast as the link.",
+            None,
         ),
         DropCause::UnknownTrim => (
             "a NIC that does not know trimmed packets",

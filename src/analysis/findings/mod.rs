@@ -2,6 +2,7 @@
 
 mod blame;
 mod congestion;
+mod ethernet;
 mod failures;
 mod fairness;
 mod jobs;
@@ -14,6 +15,7 @@ use serde_json::Value;
 
 use super::Analysis;
 use crate::topology::End;
+use crate::units::some_of;
 use crate::workload::FlowId;
 
 #[derive(Clone, Debug, Serialize)]
@@ -66,16 +68,10 @@ impl Finding {
 
 pub(super) fn find(run: &Analysis) -> Vec<Finding> {
     let mut findings =
-        [failures::find(run), jobs::find(run), losses::find(run), congestion::find(run)].concat();
+        [ethernet::find(run), failures::find(run), jobs::find(run), losses::find(run), congestion::find(run)]
+            .concat();
     findings.sort_by(|a, b| {
         b.is_urgent.cmp(&a.is_urgent).then(b.cost_us.unwrap_or(0.0).total_cmp(&a.cost_us.unwrap_or(0.0)))
     });
     findings
-}
-
-/// `a, b, c and 5 more`
-fn some_of(names: impl ExactSizeIterator<Item = String>, most: usize) -> String {
-    let rest = names.len().saturating_sub(most);
-    let listed = names.take(most).collect::<Vec<_>>().join(", ");
-    if rest > 0 { format!("{listed} and {rest} more") } else { listed }
 }

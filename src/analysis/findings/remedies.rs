@@ -2,13 +2,9 @@
 
 use super::blame::Loss;
 use crate::analysis::Analysis;
-use crate::scenario::fabric::{Fabric, Kind};
+use crate::scenario::fabric::CongestionControl;
 use crate::sim;
 use crate::topology::End;
-
-pub(super) fn has_queue_pairs(fabric: &Fabric) -> bool {
-    matches!(fabric.kind, Kind::Infiniband | Kind::Roce)
-}
 
 /// How to keep `senders` from filling the queue at `port`.
 pub(super) fn calm_senders(
@@ -18,7 +14,13 @@ pub(super) fn calm_senders(
     senders: usize,
 ) -> (&'static str, Vec<String>) {
     let (plan, mtu) = (&run.plan, run.plan.fabric.mtu.0);
-    if !has_queue_pairs(&plan.fabric) {
+    if losses.first().is_some_and(|loss| plan.fabric.runs_tcp(plan.flow(loss.flow).class)) {
+        let key = if plan.fabric.kind.is_tcp() { "fabric" } else { "fabric.socket" };
+        let is_set = plan.fabric.socket.congestion_control == CongestionControl::Dctcp;
+        let setting = (!is_set).then(|| format!("{key}.congestion_control=dctcp"));
+        return ("DCTCP keeps the queue short after the first round trips.", setting.into_iter().collect());
+    }
+    if !plan.fabric.kind.has_queue_pairs() {
         let is_granted = plan.fabric.congestion_control.to_string().contains("rccc");
         let setting = (!is_granted).then(|| "fabric.congestion_control=nscc+rccc".to_owned());
         return (

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
+use super::Finding;
 use super::blame::{Blame, Limit, cost};
-use super::{Finding, remedies};
 use crate::analysis::Analysis;
 use crate::scenario::fabric::CongestionControl;
 use crate::units::counted;
@@ -15,13 +15,23 @@ pub(super) fn find<'a>(run: &'a Analysis, blame: &'a Blame) -> impl Iterator<Ite
         let (topology, fabric, flow) = (&run.plan.topology, &run.plan.fabric, run.plan.flow(loss.flow));
         let (cause, reason, advice, settings) = match limit {
             Limit::Credits => ("credits", "its credits do not cover its round trip", "Give it more buffer.", vec!["fabric.credit.buffer=auto".to_owned()]),
-            Limit::Window if remedies::has_queue_pairs(fabric) => {
+            Limit::Window if fabric.runs_tcp(flow.class) && fabric.socket.window.0 < flow.bytes.min(topology.cable(link).rate.bytes_in(run.flows[loss.flow as usize].breakdown.propagation)) => {
+                ("window", "the receiver's window does not cover the round trip", "Widen it.", vec![format!("fabric.socket.window={}", (fabric.socket.window.0 * 4).min(1 << 30))])
+            }
+            Limit::Window if fabric.runs_tcp(flow.class) => {
+                ("window", "TCP's window was still growing, or had been cut", "Start with a larger window, or avoid the losses.", vec![format!("fabric.socket.initial_window={}", fabric.socket.initial_window.saturating_mul(4))])
+            }
+            Limit::Window if fabric.congestion_control.reads_acks() => {
+                ("controller", "its congestion controller held it back", "Let the rate or window rise faster, or try another controller.", Vec::new())
+            }
+            Limit::Window if fabric.kind.has_queue_pairs() => {
                 ("window", "the window does not cover the round trip", "Widen the window.", vec!["fabric.queue_pair.window=none".to_owned()])
             }
             Limit::Window => ("window", "the window or the receiver's credit held senders back", "Try another controller.", Vec::new()),
             Limit::RateCuts => {
                 let settings = match fabric.congestion_control {
                     CongestionControl::Fecn => vec![format!("fabric.fecn.timer={}", (fabric.fecn.timer / 4).exact())],
+                    CongestionControl::Custom => Vec::new(),
                     _ => vec![
                         format!("fabric.dcqcn.increase_interval={}", (fabric.dcqcn.increase_interval / 4).exact()),
                         format!("fabric.dcqcn.hyper_increase={}", fabric.dcqcn.hyper_increase.times(4.0).exact()),

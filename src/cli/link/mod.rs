@@ -49,7 +49,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<Status> {
 }
 
 /// The value of an option, if it is in its range.
-fn within(option: &str, value: f64, range: std::ops::RangeInclusive<f64>) -> Result<f64> {
+pub(super) fn within(option: &str, value: f64, range: std::ops::RangeInclusive<f64>) -> Result<f64> {
     let show = |value: &f64| {
         if *value != 0.0 && value.abs() < 1e-3 { format!("{value:e}") } else { value.to_string() }
     };

@@ -13,6 +13,8 @@ pub(crate) enum Routes {
     Computed(Engine),
     /// Tables from a file, and its reader's warnings.
     Given(Tables, Vec<String>),
+    /// An Ethernet fabric's, by the name of its forwarding. No failure can be tried on them.
+    Surveyed(&'static str, Survey),
 }
 
 pub(crate) struct Check<'a> {
@@ -25,24 +27,30 @@ pub(crate) struct Check<'a> {
 }
 
 pub(crate) struct Routing {
-    /// `None` for tables from a file.
-    pub engine: Option<Engine>,
+    /// What made the routes.
+    pub source: &'static str,
     pub survey: Survey,
     /// The routes on each direction of each working link between switches.
     pub loads: Vec<(End, u64)>,
 }
 
 impl Routing {
+    pub const FROM_FILE: &'static str = "file";
+
     pub(super) fn of(subject: Subject<'_>, tables: &Tables, is_link_up: &dyn Fn(LinkId) -> bool) -> Self {
-        let survey = subject.survey(tables, is_link_up);
-        let working = subject.trunks().filter(|&end| is_link_up(subject.topology.port(end).link));
-        let loads = working.map(|end| (end, survey.routes(end))).collect();
-        Self { engine: tables.engine(), survey, loads }
+        let source = tables.engine().map_or(Self::FROM_FILE, Engine::name);
+        Self::new(subject, source, subject.survey(tables, is_link_up), is_link_up)
     }
 
-    /// The engine's name, or `file`.
-    pub fn source(&self) -> &'static str {
-        self.engine.map_or("file", Engine::name)
+    fn new(
+        subject: Subject<'_>,
+        source: &'static str,
+        survey: Survey,
+        is_link_up: &dyn Fn(LinkId) -> bool,
+    ) -> Self {
+        let working = subject.trunks().filter(|&end| is_link_up(subject.topology.port(end).link));
+        let loads = working.map(|end| (end, survey.routes(end))).collect();
+        Self { source, survey, loads }
     }
 
     pub fn min_routes_per_link(&self) -> u64 {
@@ -67,14 +75,21 @@ impl Check<'_> {
 /// Judges a fabric and its routes, and then again without the switches and links that `failing` names.
 pub(crate) fn check<'a>(subject: Subject<'a>, routes: Routes, failing: &[String]) -> Result<Check<'a>> {
     let failed_links = failure::select(subject, failing)?;
-    let (tables, engine, table_warnings) = match routes {
+    let judged = |routing, failure, tables: Option<&Tables>, warnings: &[String]| {
+        let mut check =
+            Check { subject, cabling: Cabling::of(subject), routing, failure, findings: Vec::new() };
+        check.findings = findings::of(&check, tables, warnings);
+        Ok(check)
+    };
+    let (tables, engine, warnings) = match routes {
         Routes::Computed(engine) => (subject.route(engine, &|_| true)?, engine, Vec::new()),
         Routes::Given(tables, warnings) => (tables, Engine::Auto, warnings),
+        Routes::Surveyed(source, survey) => {
+            return judged(Routing::new(subject, source, survey, &|_| true), None, None, &[]);
+        }
     };
     let routing = Routing::of(subject, &tables, &|_| true);
     let failure =
         (!failing.is_empty()).then(|| Failure::of(subject, failed_links, &tables, &routing, engine));
-    let mut check = Check { subject, cabling: Cabling::of(subject), routing, failure, findings: Vec::new() };
-    check.findings = findings::of(&check, &tables, &table_warnings);
-    Ok(check)
+    judged(routing, failure, Some(&tables), &warnings)
 }

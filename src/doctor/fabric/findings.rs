@@ -8,6 +8,7 @@ use super::Check;
 use super::cabling::Shortfall;
 use crate::routing::tables::{Tables, survey};
 use crate::topology::{End, NodeId};
+use crate::units::{counted, some_of};
 
 /// A link is out of balance with this many times the mean routes of the links between the same tiers.
 const IMBALANCE: f64 = 1.5;
@@ -33,7 +34,7 @@ pub(crate) struct Finding {
     pub message: String,
 }
 
-pub(super) fn of(check: &Check<'_>, tables: &Tables, table_warnings: &[String]) -> Vec<Finding> {
+pub(super) fn of(check: &Check<'_>, tables: Option<&Tables>, table_warnings: &[String]) -> Vec<Finding> {
     use Severity::{Note, Problem, Warning};
     let rules = [
         ("credit-loop", Problem, credit_loop(check, tables)),
@@ -61,29 +62,21 @@ pub(super) fn of(check: &Check<'_>, tables: &Tables, table_warnings: &[String]) 
     findings
 }
 
-/// `1 link`, `2 links`
-pub(super) fn counted(count: usize, noun: &str) -> String {
-    let ending = match count {
-        1 => "",
-        _ if noun.ends_with("ch") => "es",
-        _ => "s",
-    };
-    format!("{count} {noun}{ending}")
-}
-
 /// `a, b, c and 4 more`, or `None` if there are no items.
 pub(super) fn examples<T>(items: &[T], describe: impl Fn(&T) -> String) -> Option<String> {
-    let listed = items.iter().take(EXAMPLES).map(describe).collect::<Vec<_>>().join(", ");
-    match items.len() {
-        0 => None,
-        1..=EXAMPLES => Some(listed),
-        count => Some(format!("{listed} and {} more", count - EXAMPLES)),
-    }
+    (!items.is_empty()).then(|| some_of(items.iter().map(describe), EXAMPLES))
 }
 
-fn credit_loop(check: &Check<'_>, tables: &Tables) -> Option<String> {
+fn credit_loop(check: &Check<'_>, tables: Option<&Tables>) -> Option<String> {
     let subject = check.subject;
     let links = check.routing.survey.credit_loops.first()?;
+    let (count, switch) = (counted(links.len(), "link"), subject.name(links[0].end.node));
+    let Some(tables) = tables else {
+        return Some(format!(
+            "A cyclic buffer dependency of {count} through {switch} can deadlock a lossless class. With bridged racks, \
+             set bridge.flood_lossless = false; otherwise use load_balancing `static`. A PFC watchdog breaks any."
+        ));
+    };
     let hosts: Vec<_> = subject.hosts().collect();
     let needs_aggregation_nodes = hosts.len() < subject.endpoints().len()
         && survey(subject.topology, tables, &hosts, &|_| true).credit_loops.is_empty();
@@ -91,7 +84,6 @@ fn credit_loop(check: &Check<'_>, tables: &Tables) -> Option<String> {
         true => "Only routes to or from aggregation nodes close it: among hosts there is none",
         false => "The engine `auto` gives routes without one",
     };
-    let (count, switch) = (counted(links.len(), "link"), subject.name(links[0].end.node));
     Some(format!(
         "A credit loop of {count} through {switch} can deadlock traffic that shares one lane. {advice}."
     ))
@@ -148,12 +140,12 @@ fn failure(check: &Check<'_>) -> Option<String> {
     let Some(routing) = &check.failure.as_ref()?.rerouted else {
         return Some(format!(
             "After the failure, {} cannot route the fabric. Use `auto`.",
-            check.routing.source()
+            check.routing.source
         ));
     };
     match routing.survey.unreachable_pairs as usize {
         0 if routing.survey.credit_loops.is_empty() => None,
-        0 => Some(format!("After the failure, the routes of {} have a credit loop.", routing.source())),
+        0 => Some(format!("After the failure, the routes of {} have a credit loop.", routing.source)),
         pairs => Some(format!(
             "After the failure, there is no route for {} of hosts.",
             counted(pairs, "ordered pair")

@@ -71,7 +71,7 @@ fn routing(subject: Subject<'_>, routing: &Routing) -> Value {
     };
     let mut loops = survey.credit_loops.iter().map(|links| links.iter().map(link).collect::<Value>());
     json!({
-        "engine": routing.source(),
+        "engine": routing.source,
         "endpoints": subject.endpoints().len(),
         "max_routes_per_link": survey.max_routes_per_link(),
         "mean_routes_per_link": routing.mean_routes_per_link(),

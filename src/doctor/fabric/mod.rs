@@ -9,4 +9,5 @@ mod subject;
 mod terminal;
 
 pub(crate) use check::{Check, Routes, check};
+pub(crate) use findings::Severity;
 pub(crate) use subject::Subject;

@@ -3,9 +3,10 @@
 use super::cabling::counts;
 use super::check::Routing;
 use super::failure::Failure;
-use super::findings::{Severity, counted, examples};
+use super::findings::{Severity, examples};
 use super::{Check, Subject};
 use crate::error::printable;
+use crate::units::counted;
 
 /// Longer lists are cut; the JSON has them whole.
 const MAX_TIERS: usize = 8;
@@ -71,8 +72,10 @@ fn row(label: &str, text: &str) -> String {
 
 fn routing(subject: Subject<'_>, routing: &Routing) -> Vec<String> {
     let (topology, survey) = (subject.topology, &routing.survey);
-    let source =
-        routing.engine.map_or("from the given tables".to_owned(), |engine| format!("computed by {engine}"));
+    let source = match routing.source {
+        Routing::FROM_FILE => "from the given tables".to_owned(),
+        name => format!("computed by {name}"),
+    };
     let longest = counted(survey.longest_path as usize, "link");
     let mut lines = vec![row("Routes", &format!("{source}; the longest has {longest}"))];
     if let Some(end) = routing.busiest_link() {

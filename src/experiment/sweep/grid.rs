@@ -10,6 +10,7 @@ use crate::scenario::Scenario;
 use crate::units::{Bytes, Length, Rate, Span, grouped};
 
 const MAX_POINTS: u64 = 100_000;
+const EXAMPLE: &str = "write it like --vary traffic.0.load=0.2,0.4,0.6";
 
 /// A key and the values that it takes, as typed.
 #[derive(Clone, Debug)]
@@ -22,20 +23,27 @@ impl FromStr for Axis {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
+        let (key, list) = text.split_once('=').ok_or_else(|| {
+            Error::input("there is no `=`", EXAMPLE).about(&format!("--vary {}", shortened(text)))
+        })?;
+        Self::new(key.trim().to_owned(), split_values(list))
+    }
+}
+
+impl Axis {
+    pub fn new(key: String, values: Vec<String>) -> Result<Self> {
         let refuse = |cause: &str, remedy: &str| {
-            Err(Error::input(cause, remedy).about(&format!("--vary {}", shortened(text))))
+            Err(Error::input(cause, remedy)
+                .about(&format!("--vary {}", shortened(&format!("{key}={}", values.join(","))))))
         };
-        let example = "write it like --vary traffic.0.load=0.2,0.4,0.6";
-        let Some((key, list)) = text.split_once('=') else { return refuse("there is no `=`", example) };
-        let (key, values) = (key.trim().to_owned(), split_values(list));
         if key == "seed" {
             return refuse(
                 "seeds are averaged over, not compared",
                 "give --seeds N, and --seed for the first",
             );
         }
-        if values.iter().any(String::is_empty) {
-            return refuse("a value is empty", example);
+        if values.is_empty() || values.iter().any(String::is_empty) {
+            return refuse("a value is empty", EXAMPLE);
         }
         let mut seen = rustc_hash::FxHashSet::default();
         if let Some(twice) = values.iter().find(|value| !seen.insert(*value)) {

@@ -13,6 +13,11 @@ pub(crate) use grid::{Grid, Point};
 pub(crate) use pool::{Job, Mode};
 pub(crate) use result::{Answer, Entry, METRICS, Metric, Row, Sweep, Unit};
 pub(crate) use store::Store;
+#[cfg(feature = "python")]
+pub(crate) use {
+    grid::Axis,
+    store::{PROGRAM, Stored, fingerprint},
+};
 
 use crate::analysis::Outcome;
 use crate::error::{Error, Result};

@@ -14,6 +14,9 @@ use crate::sim::Control;
 pub(crate) enum Mode<'a> {
     /// Runs the points that are not stored.
     Run,
+    /// Runs nothing: the points that are not stored will run elsewhere.
+    #[cfg(feature = "python")]
+    Look,
     /// Runs nothing, and takes in the points of these stores too.
     Merge(&'a [Store]),
 }

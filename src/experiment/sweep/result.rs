@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{Grid, Point};
 use crate::analysis::Interval;
 use crate::error::Error;
+use crate::units::counted;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Unit {
@@ -114,6 +115,15 @@ impl Entry {
         }
     }
 
+    /// A sweep whose every point is refused fails as its first does.
+    pub fn check_some_accepted(entries: &[Self]) -> Result<(), Error> {
+        let refusal = |entry: &Self| {
+            if let Answer::Refused(error) = &entry.answer { Some(error.clone()) } else { None }
+        };
+        let refusals: Option<Vec<_>> = entries.iter().map(refusal).collect();
+        refusals.and_then(|errors| errors.into_iter().next()).map_or(Ok(()), Err)
+    }
+
     pub fn is_complete(&self) -> bool {
         self.outcome() == "completed"
     }
@@ -154,6 +164,25 @@ impl Sweep {
         };
         let rows = entries.chunk_by(|a, b| a.point.settings == b.point.settings).map(row).collect();
         Self { name, grid, entries, rows }
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        let mut seen = rustc_hash::FxHashSet::default();
+        let mut warnings: Vec<_> = self
+            .entries
+            .iter()
+            .flat_map(|entry| &entry.warnings)
+            .filter(|warning| seen.insert(*warning))
+            .cloned()
+            .collect();
+        let stale = self.entries.iter().filter(|entry| entry.was_stale).count();
+        if stale > 0 {
+            warnings.push(format!(
+                "not using {}: the scenario, an input file or rdmalab has changed since",
+                counted(stale, "stored point")
+            ));
+        }
+        warnings
     }
 
     /// The metrics that are ever above zero, each with its place among a row's figures.

@@ -1,7 +1,7 @@
 //! Finished points on disk, each with what it was worked out from.
 
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -16,9 +16,17 @@ use crate::scenario::Plan;
 const FORMAT: u32 = 1;
 const FOLDER: &str = "points";
 
+/// The file that holds the simulator, where that is not the running program.
+pub(crate) static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
+
 /// People change the simulator between sweeps without changing its version.
 static BUILD: LazyLock<String> = LazyLock::new(|| {
-    let program = std::env::current_exe().and_then(std::fs::read).unwrap_or_default();
+    let program = PROGRAM
+        .get()
+        .cloned()
+        .map_or_else(std::env::current_exe, Ok)
+        .and_then(std::fs::read)
+        .unwrap_or_default();
     format!("{}+{:016x}", env!("CARGO_PKG_VERSION"), xxh3_64(&program))
 });
 

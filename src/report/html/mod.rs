@@ -13,8 +13,8 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use serde_json::Value;
 
 pub(crate) use fabric::fabric_check;
-pub(super) use runs::{comparison, run};
-pub(super) use sweep::sweep;
+pub(crate) use runs::{comparison, run};
+pub(crate) use sweep::sweep;
 
 use crate::error::printable;
 

@@ -15,7 +15,7 @@ use crate::units::{Bytes, Span, grouped};
 /// The first tiles are about plain flows.
 const FLOW_TILES: usize = 4;
 
-pub(in crate::report) fn run(run: &Analysis, out: &mut dyn Write) -> io::Result<()> {
+pub(crate) fn run(run: &Analysis, out: &mut dyn Write) -> io::Result<()> {
     let (summary, runs) = (&run.summary, std::slice::from_ref(run));
     let or_dash = |figure: Option<String>| figure.unwrap_or_else(|| "-".to_owned());
     let figures = [
@@ -52,7 +52,7 @@ pub(in crate::report) fn run(run: &Analysis, out: &mut dyn Write) -> io::Result<
     page(&summary.scenario, &analysis::describe(&run.plan), &body, out)
 }
 
-pub(in crate::report) fn comparison(runs: &[Analysis], out: &mut dyn Write) -> io::Result<()> {
+pub(crate) fn comparison(runs: &[Analysis], out: &mut dyn Write) -> io::Result<()> {
     let total = |run: &Analysis| Series {
         name: run.plan.fabric.kind.title().to_owned(),
         ..run.timelines.total.clone()

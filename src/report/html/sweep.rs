@@ -86,7 +86,7 @@ impl<'a> Curves<'a> {
     }
 }
 
-pub(in crate::report) fn sweep(sweep: &Sweep, out: &mut dyn Write) -> io::Result<()> {
+pub(crate) fn sweep(sweep: &Sweep, out: &mut dyn Write) -> io::Result<()> {
     let troubles = text::troubles(sweep);
     let completed: usize = sweep.rows.iter().map(|row| row.completed).sum();
     let body = html! {

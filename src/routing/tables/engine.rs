@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::balance::{Layout, Plan, Stranded};
@@ -11,7 +12,7 @@ use super::{Tables, check_size, ranking};
 use crate::error::{Error, Result, shortened, suggestion};
 use crate::topology::{LinkId, Topology};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Engine {
     /// `Ftree` on a fat tree, and `Acyclic` on anything else.

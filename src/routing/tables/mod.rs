@@ -4,6 +4,7 @@ mod balance;
 mod cycle;
 mod engine;
 mod graph;
+mod multipath;
 mod paths;
 mod ranking;
 mod survey;

@@ -10,10 +10,10 @@ const MAX_LOOPS: usize = 4;
 const NOBODY: NodeId = NodeId::MAX;
 
 /// What the routes between all ordered pairs of endpoints do. Only routes that arrive count as load.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Survey {
     /// For each node and port, the routes that leave by it for another switch.
-    routes: Vec<Vec<u64>>,
+    pub(super) routes: Vec<Vec<u64>>,
     /// Links on the longest route, both host links included.
     pub longest_path: u32,
     pub unreachable_pairs: u64,

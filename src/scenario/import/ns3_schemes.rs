@@ -137,7 +137,7 @@ impl Schemes {
         match self.balancing {
             LoadBalancing::Conga => drop(draft.table("fabric.conga").key("candidates", 4)),
             LoadBalancing::Conweave => {
-                draft.table("fabric.conweave").key("reorder_queues", u16::MAX);
+                draft.table("fabric.conweave").key("reorder_queues", u16::MAX).key("reorder_buffer", "1GB");
                 for (ours, theirs, default) in [
                     ("expiry", "CONWEAVE_TX_EXPIRY_TIME", 1000.0),
                     ("reply_margin", "CONWEAVE_REPLY_TIMEOUT_EXTRA", 4.0),
@@ -147,9 +147,6 @@ impl Schemes {
                 ] {
                     draft.key(ours, micros(config, theirs, default)?);
                 }
-                draft.notes.push(
-                    "Packets in reorder queues take room in the buffer, as they do not in ns-3.".to_owned(),
-                );
             }
             LoadBalancing::Caver => {
                 draft.table("fabric.caver").key("period", micros(config, "CAVER_DRETIME", 30.0)?);

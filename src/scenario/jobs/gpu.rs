@@ -1,5 +1,6 @@
 //! `[gpu]`: what the GPU and its library add to a job's transfers. docs/validation/collectives.md derives the defaults.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toml::Table;
 
@@ -8,11 +9,14 @@ use crate::scenario::document::{Document, to_table};
 use crate::units::Span;
 use crate::workload::Gpu;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Section {
+pub(in crate::scenario) struct Section {
+    /// Before a collective's first message.
     launch_time: Span,
+    /// Before each message, once its data is there.
     step_time: Span,
+    /// The share of `scale_up_rate` that payload gets.
     scale_up_efficiency: f64,
 }
 

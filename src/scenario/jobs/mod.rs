@@ -1,13 +1,14 @@
 //! The entries of `[[traffic]]` that are jobs: collectives, training steps and traces.
 
-mod gpu;
+pub(super) mod gpu;
 mod placement;
 mod traces;
-mod training;
+pub(super) mod training;
 
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toml::Table;
 
@@ -32,29 +33,45 @@ const DEFAULT_SLOTS: u32 = 8;
 const COMMON: [&str; 8] = ["pattern", "name", "hosts", "ranks", "placement", "start", "class", "repeat"];
 const TUNING: [&str; 5] = ["algorithm", "channels", "chunk", "slots", "clear_to_send"];
 
-#[derive(Clone, Serialize, Deserialize)]
-struct Section {
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub(super) struct Section {
     pattern: Pattern,
+    /// A job's name in the results.
     name: Option<String>,
     hosts: Option<Hosts>,
+    /// How many ranks a job has.
     ranks: Option<u32>,
+    /// Where a job's ranks go, if it names no hosts.
     placement: Option<Placement>,
     start: Option<Span>,
     class: Option<u8>,
+    /// How often a job runs.
     repeat: Option<u32>,
+    /// A collective's schedule.
     algorithm: Option<Algorithm>,
+    /// Equal shares of a collective's buffer, each on connections of its own.
     channels: Option<u32>,
+    /// A collective's largest message.
     chunk: Option<Bytes>,
+    /// The messages that a channel may have under way.
     slots: Option<u32>,
+    /// Whether a collective's senders wait for their receivers.
     clear_to_send: Option<bool>,
     size: Option<Bytes>,
+    /// The largest of a range of sizes.
     up_to: Option<Bytes>,
+    /// From one size of that range to the next.
     factor: Option<u32>,
+    /// The rank that a collective starts from or ends at.
     root: Option<u32>,
     file: Option<String>,
+    /// For `chakra`, a JSON file of each group's ranks.
     groups: Option<String>,
+    /// For `chakra`, whether all ranks run the first's trace.
     replicate: Option<bool>,
+    /// For `chakra`, whether they count.
     control_dependencies: Option<bool>,
+    /// For `simai`, multiplies every size and time.
     scale: Option<f64>,
 }
 

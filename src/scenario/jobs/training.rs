@@ -1,5 +1,6 @@
 //! The pattern `training`.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Entry, MAX_COUNT, placement};
@@ -30,23 +31,39 @@ pub(super) const KEYS: [&str; 16] = [
     "overlap",
 ];
 
-#[derive(Serialize, Deserialize)]
-pub(super) struct Section {
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(in crate::scenario) struct Section {
+    /// For `training`, the size of the model.
     parameters: Option<f64>,
+    /// The model's layers.
     layers: Option<u32>,
+    /// The model's hidden size.
     hidden: Option<u32>,
+    /// In a microbatch.
     tokens: Option<u32>,
+    /// In a step of one replica.
     microbatches: Option<u32>,
+    /// Of activations and gradients.
     bytes_per_value: Option<u32>,
+    /// The ranks that share a layer.
     tensor_parallel: Option<u32>,
+    /// The stages.
     pipeline_parallel: Option<u32>,
+    /// The replicas.
     data_parallel: Option<u32>,
+    /// The replicas that share a set of experts.
     expert_parallel: Option<u32>,
+    /// The top k.
     experts_per_token: Option<u32>,
+    /// The share of `parameters` in experts.
     expert_share: Option<f64>,
+    /// Of one GPU, for one layer and microbatch.
     forward_time: Option<Span>,
+    /// Likewise, for the backward pass.
     backward_time: Option<Span>,
+    /// At the end of the step.
     optimizer_time: Option<Span>,
+    /// Whether gradients leave during the last backward pass.
     overlap: Option<bool>,
 }
 
@@ -75,7 +92,7 @@ impl Section {
         Ok(Layout { tensor, data, pipeline, expert })
     }
 
-    pub fn script(&mut self, entry: Entry<'_>, offered: u32, hosts: usize) -> Result<Script> {
+    pub(super) fn script(&mut self, entry: Entry<'_>, offered: u32, hosts: usize) -> Result<Script> {
         let layout = self.layout(entry, offered, hosts)?;
         let count = |name, value, default| entry.count(name, value, default, 1..=16 * MAX_COUNT);
         let parameters = entry.required("parameters", self.parameters, "7e9")?;

@@ -173,6 +173,7 @@ impl Slot<'_> {
             self.mail.get(number + 1).into_iter().for_each(|next| prefetch(&next[..]));
             for (arrival, index) in chunk.iter().zip((number as u64) << CHUNK_BITS..) {
                 if arrival.time < end {
+                    self.node.links().extensions.prefetch(&arrival.packet);
                     keys.push(
                         (arrival.time - start).0 << TIME_SHIFT
                             | u64::from(arrival.packet.port) << INDEX_BITS

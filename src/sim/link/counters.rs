@@ -16,10 +16,19 @@ pub(crate) enum DropCause {
     Lifetime,
     /// A trimmed packet reached a NIC that does not know trimming.
     UnknownTrim,
+    Watchdog,
+    /// This and those below are counted at the port where the packet came in.
+    Acl,
+    Policer,
+    Ttl,
+    /// A bridge knew no port for a lossless packet, and was told not to flood it.
+    UnknownAddress,
+    /// Too much waited for PCIe.
+    NicBuffer,
 }
 
 impl DropCause {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 14] = [
         Self::BufferFull,
         Self::Headroom,
         Self::Loss,
@@ -28,12 +37,36 @@ impl DropCause {
         Self::NoRoute,
         Self::Lifetime,
         Self::UnknownTrim,
+        Self::Watchdog,
+        Self::Acl,
+        Self::Policer,
+        Self::Ttl,
+        Self::UnknownAddress,
+        Self::NicBuffer,
     ];
+
+    pub fn is_counted_on_arrival(self) -> bool {
+        matches!(self, Self::Headroom | Self::NoRoute) || self as usize >= Self::Acl as usize
+    }
 
     /// The name in JSON keys and CSV columns.
     pub fn key(self) -> &'static str {
-        ["buffer_full", "headroom", "loss", "bit_errors", "link_down", "no_route", "lifetime", "unknown_trim"]
-            [self as usize]
+        [
+            "buffer_full",
+            "headroom",
+            "loss",
+            "bit_errors",
+            "link_down",
+            "no_route",
+            "lifetime",
+            "unknown_trim",
+            "watchdog",
+            "acl",
+            "policer",
+            "ttl",
+            "unknown_address",
+            "nic_buffer",
+        ][self as usize]
     }
 }
 
@@ -52,6 +85,10 @@ pub(crate) struct PortCounters {
     pub resume_frames: u64,
     pub credit_frames: u64,
     pub replayed: u64,
+    /// Copies of flooded packets that were bound for this port.
+    pub flooded: u64,
+    /// ARP requests that reached this host, for whomever they were meant.
+    pub arp_requests: u64,
     /// How long some queue was held back by a pause or for want of credits.
     pub blocked: Span,
     blocked_since: Option<Time>,

@@ -20,7 +20,7 @@ impl Links<'_> {
     /// Asks the peer to hold these queues back, or lets them go again.
     pub fn ask_pause(&mut self, now: Time, id: PortId, queues: u16, pause: bool) {
         let port = &mut self.ports[usize::from(id)];
-        port.pausing = if pause { port.pausing | queues } else { port.pausing & !queues };
+        port.pausing = if pause || port.is_stuck { port.pausing | queues } else { port.pausing & !queues };
         self.review_frames(now, id);
     }
 
@@ -37,7 +37,12 @@ impl Links<'_> {
         let port = &mut self.ports[usize::from(frame.port)];
         match (frame.body, &mut port.credits) {
             _ if !port.is_up => return,
-            (Body::Pause(queues), _) => port.paused = queues,
+            (Body::Pause(mut queues), _) => {
+                if self.plan.lanes.misclassified != 0 && self.plan.topology.node(self.node).is_host() {
+                    queues &= !self.plan.lanes.misclassified;
+                }
+                self.ports[usize::from(frame.port)].paused = self.paused_after(now, frame.port, queues);
+            }
             (Body::Credit { sent, limit }, Some(credits)) => credits.on_update(frame.queue, sent, limit),
             _ => unreachable!("both ends of a link agree on its frames"),
         }
@@ -47,10 +52,16 @@ impl Links<'_> {
 
     /// The caller empties the queues of a port that went down.
     pub fn apply(&mut self, now: Time, change: Change) {
-        let (Change::Down(id) | Change::Up(id) | Change::Rate(id, _)) = change else { return };
+        let (Change::Down(id) | Change::Up(id) | Change::Rate(id, _) | Change::Stuck(id, _)) = change else {
+            return;
+        };
         let port = &mut self.ports[usize::from(id)];
         match change {
             Change::Rate(_, rate) => port.byte_time = ByteTime::new(rate),
+            Change::Stuck(_, is_stuck) => {
+                port.is_stuck = is_stuck && port.credits.is_none();
+                port.pausing = if port.is_stuck { self.plan.lanes.lossless } else { 0 };
+            }
             Change::Down(_) => {
                 (port.is_up, port.paused, port.pausing_sent) = (false, 0, 0);
                 let replays = port.impairment.as_mut().map(|link| std::mem::take(&mut link.replay));
@@ -67,31 +78,36 @@ impl Links<'_> {
         self.review_frames(now, id);
     }
 
-    /// A packet whose queue has been blocked for longer than its lifetime.
-    pub fn take_expired(&mut self, now: Time, id: PortId) -> Option<Packet> {
-        let (_, number) = self.first_expiry(id).filter(|(time, _)| *time <= now)?;
+    /// A packet whose queue has been blocked for longer than its lifetime, or than the watchdog allows.
+    pub fn drop_expired(&mut self, now: Time, id: PortId) -> Option<Packet> {
+        let (_, number, cause) = self.first_expiry(id).filter(|(time, ..)| *time <= now)?;
         let index = self.index(id, number);
         let queue = &mut self.queues[index];
         queue.discards += 1;
         if queue.discards < STALL_DISCARDS {
             queue.head_since = now;
         }
-        Some(self.dequeue(now, id, number))
+        let packet = self.dequeue(now, id, number);
+        self.count_drop(id, cause, &packet);
+        Some(packet)
     }
 
     #[inline]
-    pub fn has_lifetime(&self) -> bool {
-        self.lifetime.is_some()
+    pub fn can_expire(&self) -> bool {
+        self.lifetime.is_some() | self.watchdog.is_some()
     }
 
     #[inline]
-    fn first_expiry(&self, id: PortId) -> Option<(Time, u8)> {
-        let (lifetime, port) = (self.lifetime?, self.port(id));
-        let expiry = |number| {
+    fn first_expiry(&self, id: PortId) -> Option<(Time, u8, DropCause)> {
+        let port = self.can_expire().then(|| self.port(id))?;
+        let expiries = members(port.backlog & port.held_back).flat_map(|number| {
             let queue = self.queue(id, number);
-            (queue.head_since.max(queue.blocked_since) + lifetime, number)
-        };
-        members(port.backlog & port.blocked).map(expiry).min()
+            let aged = self.lifetime.map(|lifetime| queue.head_since.max(queue.blocked_since) + lifetime);
+            let watched = self.watchdog.map(|detection| queue.blocked_since + detection);
+            [(aged, DropCause::Lifetime), (watched, DropCause::Watchdog)]
+                .map(|(time, cause)| Some((time?, number, cause)))
+        });
+        expiries.flatten().min_by_key(|&(time, number, _)| (time, number))
     }
 
     pub(super) fn extras_due(&self, id: PortId) -> Time {
@@ -99,7 +115,8 @@ impl Links<'_> {
         let replay = port.impairment.as_ref().filter(|link| !link.replay.is_empty());
         let credit = port.credits.as_ref().map_or(Time::NEVER, |credits| credits.due);
         let due = replay.map_or(credit, |link| link.replay_at.max(port.free_at).min(credit));
-        self.first_expiry(id).map_or(due, |(expiry, _)| expiry.min(due))
+        let due = port.policy.as_ref().map_or(due, |policy| policy.due.min(due));
+        self.first_expiry(id).map_or(due, |(expiry, ..)| expiry.min(due))
     }
 
     pub(super) fn transmit_with_extras(&mut self, now: Time, id: PortId, packet: &Packet, out: &mut Outbox) {
@@ -111,7 +128,8 @@ impl Links<'_> {
         let port = &mut self.ports[usize::from(id)];
         let fate =
             port.impairment.as_mut().map_or(Fate::Arrives, |link| link.send(now, port.free_at, packet));
-        let is_plain = matches!(fate, Fate::Arrives);
+        let is_plain = matches!(fate, Fate::Arrives) && port.policy.is_none();
+        port.policy.iter_mut().for_each(|policy| policy.on_sent(now, packet));
         port.credits.iter_mut().for_each(|credits| credits.consume(packet.queue, packet.bytes));
         self.settle(now, id, packet, fate, out);
         self.review_blocked(now, id);
@@ -134,6 +152,7 @@ impl Links<'_> {
     }
 
     pub(super) fn send_own_frames(&mut self, now: Time, id: PortId, out: &mut Outbox) {
+        self.on_policy_timer(now, id);
         let port = &mut self.ports[usize::from(id)];
         port.credits.iter_mut().for_each(|credits| credits.on_timer(now));
         if now >= port.free_at
@@ -219,17 +238,18 @@ impl Links<'_> {
     }
 
     #[inline]
-    fn review_blocked(&mut self, now: Time, id: PortId) {
-        let port = self.port(id);
+    pub(super) fn review_blocked(&mut self, now: Time, id: PortId) {
+        let port = &mut self.ports[usize::from(id)];
         let wanted = port.paused | port.credits.as_ref().map_or(0, |credits| credits.starved);
         let blocked = if port.is_up { wanted & ((1u32 << self.queues_per_port) - 1) as u16 } else { 0 };
-        let before = port.blocked;
+        let (before, shaped) = (port.held_back, port.policy.as_ref().map_or(0, |policy| policy.shaped));
         if blocked == before {
+            port.blocked = blocked | shaped;
             return;
         }
         self.sample(now);
         let port = &mut self.ports[usize::from(id)];
-        (port.blocked, port.was_ever_blocked) = (blocked, true);
+        (port.held_back, port.blocked, port.was_ever_blocked) = (blocked, blocked | shaped, true);
         self.counters[usize::from(id)].set_blocked(now, blocked != 0);
         for number in members(blocked ^ before) {
             let index = self.index(id, number);

@@ -4,12 +4,14 @@ mod counters;
 mod credit;
 mod frames;
 mod impairment;
+mod policy;
 mod probe;
 mod queue;
 mod scheduler;
 mod tap;
 
 pub(crate) use counters::{DropCause, PortCounters};
+pub(super) use policy::Bucket;
 pub(crate) use probe::{Sample, Timeline};
 pub(crate) use tap::Tap;
 
@@ -23,6 +25,7 @@ use crate::topology::{End, NodeId, PortId};
 use crate::units::{ByteTime, Span, Time};
 use credit::Credits;
 use impairment::Impairment;
+use policy::Policy;
 use probe::Probe;
 use queue::{Queue, Store};
 use scheduler::Scheduler;
@@ -45,12 +48,12 @@ pub(super) struct Port {
     backlog: u16,
     /// Queues that a NIC's transports may have data for.
     pub offered: u16,
-    /// Held back by a pause or for want of credits.
+    /// Held back by a pause, for want of credits, or by a shaper.
     pub blocked: u16,
     pub is_up: bool,
     was_ever_blocked: bool,
     owes_frame: bool,
-    /// Whether it has credits, faults, retry, a lifetime, telemetry or a tap to look after.
+    /// Whether it has credits, faults, retry, a policy, a lifetime, telemetry or a tap to look after.
     has_extras: bool,
 
     pub queued_bytes: u64,
@@ -58,12 +61,17 @@ pub(super) struct Port {
     peak_bytes: u64,
     /// Departure times less arrival times, wrapping.
     waiting: u64,
+    /// Those of `blocked` that wait for the peer.
+    held_back: u16,
     paused: u16,
+    /// Whether it pauses its peer whatever its buffer holds.
+    is_stuck: bool,
     /// The queues that this port asks its peer to hold back, and those it last told it to.
     pausing: u16,
     pausing_sent: u16,
     pub credits: Option<Box<Credits>>,
     impairment: Option<Box<Impairment>>,
+    policy: Option<Box<Policy>>,
 }
 
 pub(super) struct Links<'p> {
@@ -78,6 +86,7 @@ pub(super) struct Links<'p> {
     pub counters: Vec<PortCounters>,
     pub ports_down: u32,
     lifetime: Option<Span>,
+    watchdog: Option<Span>,
     probe: Probe,
     pub taps: Vec<Tap>,
     pub extensions: Extensions,
@@ -91,10 +100,17 @@ impl<'p> Links<'p> {
         let telemetry_hops =
             if plan.topology.node(node).is_host() { 0 } else { plan.fabric.telemetry.hops.into() };
         let lifetime = plan.fabric.buffer.lifetime.0.filter(|_| !plan.topology.node(node).is_host());
+        let watchdog = plan
+            .fabric
+            .pfc
+            .watchdog
+            .0
+            .filter(|_| plan.fabric.pauses() && !plan.topology.node(node).is_host());
         let taps = Tap::all_at(plan, node);
         let port = |end: End| {
             let setup = &plan.ports[end];
             let (credits, impairment) = (Credits::new(plan, end), Impairment::new(plan, end));
+            let policy = Policy::new(plan, end, watchdog.is_some());
             Port {
                 free_at: Time::ZERO,
                 byte_time: ByteTime::new(plan.topology.cable(end).rate),
@@ -111,17 +127,21 @@ impl<'p> Links<'p> {
                 owes_frame: false,
                 has_extras: credits.is_some()
                     || impairment.is_some()
+                    || policy.is_some()
                     || lifetime.is_some()
                     || telemetry_hops > 0
                     || taps.iter().any(|tap| tap.watches(end.port)),
                 queued_bytes: 0,
                 peak_bytes: 0,
                 waiting: 0,
+                held_back: 0,
+                is_stuck: false,
                 paused: 0,
                 pausing: 0,
                 pausing_sent: 0,
                 credits,
                 impairment,
+                policy,
             }
         };
         let ports: Vec<_> = plan.topology.ends(node).map(port).collect();
@@ -137,6 +157,7 @@ impl<'p> Links<'p> {
             counters: vec![PortCounters::default(); count],
             ports_down: 0,
             lifetime,
+            watchdog,
             probe: Probe::new(plan),
             taps,
             extensions,

@@ -104,7 +104,7 @@ impl Links<'_> {
             let (bytes_taken, blocked_taken, peak) = &mut taken[id];
             *peak = port.peak_bytes.max(*peak);
             // A port that is idle through the bins in between leaves them empty.
-            let last = if port.queued_bytes > 0 || port.blocked != 0 { next } else { open };
+            let last = if port.queued_bytes > 0 || port.held_back != 0 { next } else { open };
             for bin in open..=last {
                 // The counters are seldom in the cache, and most ports are never blocked.
                 let until = now.min(Time((bin as u64 + 1) << bits));

@@ -60,11 +60,11 @@ impl Links<'_> {
     #[cold]
     fn note_frame(&mut self, now: Time, id: PortId, packet: &Packet) {
         // Ultra Ethernet's credits travel between frames, and InfiniBand has no pause frame.
-        // Balancers' own packets have no published format.
+        // Balancers' own packets have no published format, and ARP is left out.
         let is_infiniband = self.plan.fabric.kind == Kind::Infiniband;
         if matches!(
             (packet.body, is_infiniband),
-            (Body::Credit { .. }, false) | (Body::Pause(_), true) | (Body::Notice(_), _)
+            (Body::Credit { .. }, false) | (Body::Pause(_), true) | (Body::Notice(_) | Body::Arp(_), _)
         ) {
             return;
         }

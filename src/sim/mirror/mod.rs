@@ -95,7 +95,12 @@ impl Sender<'_> {
                 virtual_lane: self.plan.lanes.lanes[usize::from(packet.queue) - 1],
                 credit_limit: *limit as u16,
             }),
-            Body::Signal(_) | Body::Gpu(_) | Body::Notice(_) => {
+            Body::Signal(_)
+            | Body::Gpu(_)
+            | Body::Notice(_)
+            | Body::Arp(_)
+            | Body::Tcp(_)
+            | Body::TcpAck(_) => {
                 unreachable!("taps keep only what has a wire format")
             }
         }
@@ -131,8 +136,7 @@ impl Sender<'_> {
             (false, true) => Ip::ECN_CAPABLE,
             (false, false) => 0,
         };
-        // The usual mapping of eight code points to a priority, which makes class 3 the customary 26.
-        let class_dscp = self.plan.flow(packet.flow).class % 8 * 8 + 2;
+        let class_dscp = self.plan.fabric.classes.dscp[usize::from(self.plan.flow(packet.flow).class % 8)];
         Envelope {
             ethernet: Ethernet {
                 destination: mac(peer),

@@ -49,12 +49,23 @@ impl Seat {
     }
 }
 
+/// The CPU time that one host spent on the network.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Cpu {
+    pub all: Span,
+    /// Of those that run TCP.
+    pub busiest_core: Span,
+}
+
 pub(super) struct Host<'p> {
     pub plan: &'p Plan,
     pub now: Time,
     /// Packets to queue at once, ahead of any data: ACKs, NAKs, notifications and grants.
     pub control: Vec<Packet>,
     pub extensions: Extensions,
+    pub cpu: Cpu,
+    /// How long the flow that is starting has waited for the NIC.
+    pub(super) since_posted: Span,
     pub(super) signals: Vec<TriggerId>,
     pub(super) progress: Vec<Progress>,
     pub(super) tallies: Vec<Tally>,
@@ -70,7 +81,7 @@ impl Host<'_> {
     pub fn open(&self, flow: FlowId, starts_here: bool) -> Tally {
         Tally {
             flow,
-            started: starts_here.then_some(self.now),
+            started: starts_here.then(|| Time(self.now.0 - self.since_posted.0)),
             next_milestone: Tally::first_milestone(self.plan, flow),
             idle_since: self.now,
             blocked_clock: self.blocked_clock,
@@ -113,7 +124,7 @@ impl Host<'_> {
     /// Books new payload that `packet` brought.
     #[inline]
     pub fn on_placed(&mut self, tally: &mut Tally, packet: &Packet, bytes: u64) {
-        tally.placed += bytes;
+        (tally.placed, tally.last_placed) = (tally.placed + bytes, self.now);
         tally.blocked_in_transit = Span(u64::from(packet.blocked) * BLOCKED_UNIT);
         self.newly_placed += bytes;
         self.last_progress = self.now;

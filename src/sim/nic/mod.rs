@@ -1,15 +1,22 @@
 //! The NIC: it starts flows, hands packets to transports, and pulls from them when a port is free.
 
+mod front;
+mod gate;
 mod gpu;
 mod host;
 mod ib;
+mod pcie;
 mod schedule;
 mod tally;
+mod tcp;
 mod uet;
 
+pub(crate) use gate::Arp;
 pub(crate) use gpu::{Message, Need, RankRecord, Wait};
+pub(crate) use host::Cpu;
 pub(crate) use ib::IbHeader;
 pub(crate) use tally::{Setback, Tally};
+pub(crate) use tcp::{TcpAck, TcpSegment};
 pub(crate) use uet::UetHeader;
 
 use super::cache::prefetch;
@@ -23,25 +30,55 @@ use crate::scenario::fabric::Kind;
 use crate::scenario::{Change, Plan};
 use crate::topology::{End, NodeId, PortId};
 use crate::units::{ByteTime, Rate, Span, Time};
-use crate::workload::FlowId;
 use crate::workload::collective::Rank;
+use crate::workload::{Flow, FlowId, Operation};
+use gate::{Gate, Post};
 use gpu::{Gpu, MAX_MESSAGE};
 use host::{Host, Seat, Transport};
+use pcie::Pcie;
 use schedule::Schedule;
 
-fn new_transport(plan: &Plan, seat: Seat) -> Box<dyn Transport> {
+fn new_transport(plan: &Plan, seat: Seat, class: u8) -> Box<dyn Transport> {
     match plan.fabric.kind {
+        _ if plan.fabric.runs_tcp(class) => Box::new(tcp::Sockets::new(plan, seat, class)),
         Kind::UltraEthernet => Box::new(uet::UetStation::new(plan, seat)),
-        Kind::Infiniband | Kind::Roce => Box::new(ib::Connections::new(plan, seat)),
+        _ => Box::new(ib::Connections::new(plan, seat)),
     }
 }
 
 /// The packets of a flow that meets no other.
 pub(super) fn shape(plan: &Plan, flow: FlowId) -> Shape {
     match plan.fabric.kind {
+        _ if plan.fabric.runs_tcp(plan.flow(flow).class) => tcp::shape(&plan.fabric, plan.flow(flow)),
         Kind::UltraEthernet => uet::shape(plan, flow),
-        Kind::Infiniband | Kind::Roce => ib::shape(plan, flow),
+        _ => ib::shape(plan, flow),
     }
+}
+
+/// The least time that a flow spends in its two hosts, beyond the NICs' own latency.
+pub(super) fn host_delay(plan: &Plan, flow: FlowId) -> Span {
+    match plan.fabric.uses_kernel(plan.flow(flow).class) {
+        true => tcp::kernel::least_delay(plan, flow),
+        false => plan.fabric.nic.doorbell,
+    }
+}
+
+/// The size on the wire of a send of one packet in this class, and its time in the two hosts.
+pub(super) fn small_message(plan: &Plan, flow: FlowId, payload: u16) -> (u16, Span) {
+    let (fabric, flow) =
+        (&plan.fabric, Flow { bytes: payload.into(), operation: Operation::Send, ..*plan.flow(flow) });
+    let bytes = match fabric.runs_tcp(flow.class) {
+        true => tcp::shape(fabric, &flow).first,
+        false => (fabric.framing.header + payload).max(fabric.framing.minimum),
+    };
+    (
+        bytes,
+        if fabric.uses_kernel(flow.class) {
+            tcp::kernel::one_way(plan, payload)
+        } else {
+            fabric.nic.doorbell
+        },
+    )
 }
 
 /// A transport, made when the first flow needs it.
@@ -60,6 +97,9 @@ pub(super) struct Nic<'p> {
     /// With one port and one lane, a packet's station is known without looking up its flow.
     has_one_station: bool,
     schedule: Schedule,
+    gate: Option<Box<Gate>>,
+    /// By port, where PCIe is a limit.
+    pcie: Vec<Pcie>,
     /// Only where a job has a rank.
     pub gpu: Option<Box<Gpu<'p>>>,
     changes: &'p [(Time, Change)],
@@ -85,22 +125,29 @@ impl<'p> Nic<'p> {
             progress: Vec::new(),
             tallies: Vec::new(),
             newly_placed: 0,
+            cpu: Cpu::default(),
+            since_posted: Span::ZERO,
             last_progress: Time::ZERO,
             byte_time: ByteTime::new(Rate::gbps(1)),
             blocked_clock: Span::ZERO,
         };
-        let mut nic = Self {
-            links: Links::new(plan, node, extensions),
-            node,
-            host,
-            stations: Vec::new(),
-            has_one_station: plan.topology.node(node).ports.len() == 1 && plan.lanes.lanes.len() == 1,
-            schedule: Schedule::new(starts),
-            gpu: (!seats.is_empty()).then(|| Box::new(Gpu::new(plan, node, seats))),
-            changes: plan.faults.changes.get(&node).map_or(&[], Vec::as_slice),
-            injected: 0,
-            absorbed: 0,
-        };
+        let mut nic =
+            Self {
+                links: Links::new(plan, node, extensions),
+                node,
+                host,
+                stations: Vec::new(),
+                has_one_station: plan.topology.node(node).ports.len() == 1 && plan.lanes.lanes.len() == 1,
+                schedule: Schedule::new(starts),
+                gate: Gate::new(plan, node),
+                pcie: plan.fabric.nic.pcie_rate.0.map_or_else(Vec::new, |rate| {
+                    vec![Pcie::new(rate); plan.topology.node(node).ports.len()]
+                }),
+                gpu: (!seats.is_empty()).then(|| Box::new(Gpu::new(plan, node, seats))),
+                changes: plan.faults.changes.get(&node).map_or(&[], Vec::as_slice),
+                injected: 0,
+                absorbed: 0,
+            };
         nic.rearm();
         nic
     }
@@ -120,10 +167,10 @@ impl<'p> Nic<'p> {
         self.stations.first().into_iter().for_each(|station| station.transport.prefetch());
     }
 
-    /// Every tally, and the time at which payload last arrived or a flow ended.
-    pub fn finish(&mut self) -> (Vec<Tally>, Time) {
+    /// Every tally, the time at which payload last arrived or a flow ended, and the CPU time taken.
+    pub fn finish(&mut self) -> (Vec<Tally>, Time, Cpu) {
         self.stations.iter_mut().for_each(|station| station.transport.close(&mut self.host));
-        (std::mem::take(&mut self.host.tallies), self.host.last_progress)
+        (std::mem::take(&mut self.host.tallies), self.host.last_progress, self.host.cpu)
     }
 
     /// A flow keeps to one port of each of its hosts, as a queue pair does.
@@ -145,7 +192,7 @@ impl<'p> Nic<'p> {
                 port,
                 queue,
                 deadline: Time::NEVER,
-                transport: new_transport(plan, seat),
+                transport: new_transport(plan, seat, plan.flow(flow).class),
             });
             self.stations.len() - 1
         })
@@ -228,6 +275,22 @@ impl<'p> Nic<'p> {
         self.links.rearm(now, port);
     }
 
+    #[inline(always)]
+    fn receive(&mut self, now: Time, packet: &Packet, may_send: bool, out: &mut Outbox) {
+        self.absorbed += 1;
+        let station = self.station_of(packet.flow);
+        self.call(now, station, out, |transport, host| transport.receive(host, packet));
+        // A reply may have taken the extension over.
+        if packet.extension != 0 && self.host.control.iter().all(|reply| reply.extension != packet.extension)
+        {
+            self.host.extensions.release(packet);
+        }
+        let port = self.stations[station].port;
+        self.send_control(now, port, may_send, out);
+        self.links.return_credit(now, packet);
+        self.links.rearm(now, port);
+    }
+
     fn on_own_timer(&mut self, now: Time, out: &mut Outbox) {
         while let [(time, change), rest @ ..] = self.changes
             && *time <= now
@@ -239,20 +302,14 @@ impl<'p> Nic<'p> {
             }
         }
         while let Some(flow) = self.schedule.take_due(now) {
-            let station = self.station_of(flow);
-            self.call(now, station, out, |transport, host| transport.start(host, flow));
-            self.after_timer(now, station, out);
+            self.post(Post { flow, message: None, time: now }, out);
         }
         let mut posts = Vec::new();
         self.gpu.iter_mut().for_each(|gpu| gpu.run(now, &mut posts, out));
         for (flow, bytes) in posts {
-            let station = self.station_of(flow);
-            for sent in (0..bytes).step_by(MAX_MESSAGE as usize) {
-                let part = (bytes - sent).min(MAX_MESSAGE) as u32;
-                self.call(now, station, out, |transport, host| transport.send(host, flow, part));
-            }
-            self.after_timer(now, station, out);
+            self.post(Post { flow, message: Some(bytes), time: now }, out);
         }
+        self.on_front_timer(now, out);
         for station in 0..self.stations.len() {
             if self.stations[station].deadline <= now {
                 self.call(now, station, out, |transport, host| transport.on_timeout(host));
@@ -272,7 +329,8 @@ impl<'p> Nic<'p> {
         let change = self.changes.first().map_or(Time::NEVER, |(time, _)| *time);
         let deadlines = self.stations.iter().map(|station| station.deadline);
         let gpu = self.gpu.as_ref().map_or(Time::NEVER, |gpu| gpu.next_time());
-        let wake = deadlines.fold(change.min(gpu).min(self.schedule.next_start()), Time::min);
+        let wake =
+            deadlines.fold(change.min(gpu).min(self.schedule.next_start()).min(self.front_due()), Time::min);
         self.links.timers.set(self.links.node_timer(), wake);
     }
 }
@@ -315,17 +373,13 @@ impl Actor for Nic<'_> {
         {
             return self.links.count_drop(packet.port, DropCause::UnknownTrim, packet);
         }
-        self.absorbed += 1;
-        let station = self.station_of(packet.flow);
-        self.call(now, station, out, |transport, host| transport.receive(host, packet));
-        // A reply may have taken the extension over.
-        if packet.extension != 0 && self.host.control.iter().all(|reply| reply.extension != packet.extension)
-        {
-            self.host.extensions.release(packet);
+        if packet.destination != self.node || matches!(packet.body, Body::Arp(_)) {
+            return self.overhear(now, packet, out);
         }
-        let port = self.stations[station].port;
-        self.send_control(now, port, true, out);
-        self.links.return_credit(now, packet);
-        self.links.rearm(now, port);
+        if let Some(pcie) = self.pcie.get_mut(usize::from(packet.port)).filter(|_| packet.is(Packet::DATA)) {
+            pcie.offer(self.host.plan, &mut self.links, now, packet);
+            return self.rearm();
+        }
+        self.receive(now, packet, true, out);
     }
 }

@@ -23,6 +23,7 @@ pub(crate) struct Tally {
     pub failed: Option<(Time, Setback)>,
     /// Payload placed in the receiver's memory.
     pub placed: u64,
+    pub last_placed: Time,
     /// Packets that were placed twice, or not where they came from.
     pub misplaced: u32,
     pub timeouts: u32,
@@ -75,6 +76,7 @@ impl Tally {
         self.finished = self.finished.or(other.finished);
         self.failed = self.failed.or(other.failed);
         self.placed += other.placed;
+        self.last_placed = self.last_placed.max(other.last_placed);
         self.misplaced += other.misplaced;
         self.timeouts += other.timeouts;
         self.notifications += other.notifications;

@@ -1,6 +1,7 @@
 //! The shared buffer: dynamic thresholds on inputs for lossless classes, and on outputs for lossy ones.
 
 use crate::scenario::Plan;
+use crate::scenario::fabric::BufferMode;
 use crate::topology::NodeId;
 
 const ALPHA_BITS: u32 = 16;
@@ -34,22 +35,26 @@ pub(super) struct Buffer {
     free: u64,
     lossy_alpha: u64,
     lossless_alpha: u64,
+    /// Where the buffer is not shared, each port's part of it.
+    part: Option<u64>,
     reserve: u64,
     resume_offset: u64,
     inputs: Vec<Input>,
 }
 
 #[inline]
-fn share(alpha: u64, free: u64) -> u64 {
-    ((u128::from(alpha) * u128::from(free)) >> ALPHA_BITS) as u64
+fn share(part: Option<u64>, alpha: u64, free: u64) -> u64 {
+    part.unwrap_or(((u128::from(alpha) * u128::from(free)) >> ALPHA_BITS) as u64)
 }
 
 impl Buffer {
     pub fn new(plan: &Plan, switch: NodeId) -> Self {
         let fixed = |alpha: f64| (alpha * f64::from(1 << ALPHA_BITS)) as u64;
-        let inputs = plan.topology.node(switch).ports.len() * plan.lanes.queue_count();
+        let (pool, ports) = (plan.ports.pools[switch as usize], plan.topology.node(switch).ports.len());
+        let inputs = ports * plan.lanes.queue_count();
         Self {
-            free: plan.ports.pools[switch as usize],
+            free: pool,
+            part: (plan.fabric.buffer.mode != BufferMode::Shared).then(|| pool / ports.max(1) as u64),
             lossy_alpha: fixed(plan.fabric.buffer.alpha),
             lossless_alpha: fixed(plan.fabric.pfc.alpha),
             reserve: plan.fabric.pfc.reserve.0,
@@ -66,7 +71,8 @@ impl Buffer {
     /// Takes room for a lossy packet whose queue holds `queued` bytes, if it may.
     #[inline]
     pub fn admit_lossy(&mut self, queued: u64, bytes: u64) -> bool {
-        let fits = bytes <= self.free && queued + bytes <= share(self.lossy_alpha, self.free).max(bytes);
+        let fits =
+            bytes <= self.free && queued + bytes <= share(self.part, self.lossy_alpha, self.free).max(bytes);
         self.free -= if fits { bytes } else { 0 };
         fits
     }
@@ -81,7 +87,7 @@ impl Buffer {
         let input = &mut self.inputs[input];
         let pooled = (input.shared + bytes).saturating_sub(self.reserve);
         let extra = pooled.min(bytes);
-        if pooled <= share(self.lossless_alpha, self.free) && extra <= self.free {
+        if pooled <= share(self.part, self.lossless_alpha, self.free) && extra <= self.free {
             input.shared += bytes;
             self.free -= extra;
             return Admission::Fits;
@@ -108,7 +114,7 @@ impl Buffer {
         if !input.is_paused || input.in_headroom > 0 {
             return false;
         }
-        let threshold = self.reserve + share(self.lossless_alpha, self.free);
+        let threshold = self.reserve + share(self.part, self.lossless_alpha, self.free);
         if input.shared > threshold.saturating_sub(self.resume_offset) {
             return false;
         }

@@ -1,9 +1,14 @@
 //! The switch: choose a port, admit to the buffer, mark, and trim or drop what does not fit.
 
 pub(super) mod balance;
+mod bridge;
 mod buffer;
+mod ingress;
+mod inputs;
 
 use std::collections::BTreeMap;
+
+pub(crate) use ingress::AclCounters;
 
 use super::cache::prefetch;
 use super::engine::Outbox;
@@ -12,12 +17,15 @@ use super::link::{DropCause, HEADER_BYTES, Links};
 use super::node::Actor;
 use super::packet::Packet;
 use crate::random::Random;
-use crate::scenario::fabric::{FlowControl, SwitchChoice, TrimVictim};
+use crate::scenario::fabric::{BufferMode, FlowControl, SwitchChoice, TrimVictim};
 use crate::scenario::{CONTROL_QUEUE, Change, Marking, Plan, PortSetup, Routes, hash_salt, path_hash};
 use crate::topology::{End, NodeId, PortId};
 use crate::units::{ByteTime, Span, Time};
 use balance::{Balancer, adaptive};
+use bridge::FLOOD;
 use buffer::{Admission, Buffer};
+use ingress::Ingress;
+use inputs::Inputs;
 
 /// Whose room a queued packet takes.
 #[derive(Clone, Copy, PartialEq)]
@@ -52,12 +60,17 @@ pub(super) struct Switch<'p> {
     held: BTreeMap<(Time, PortId), (PortId, Packet)>,
     queued_bytes: u64,
     pub peak_bytes: u64,
+    pub ingress: Option<Box<Ingress>>,
+    inputs: Option<Box<Inputs>>,
+    mode: BufferMode,
     /// Out of its place while it is at work.
     balancer: Option<Box<dyn Balancer>>,
     balancer_due: Time,
+    /// The bytes in the balancer's own memory.
+    set_aside: u64,
     /// By port.
     faces_host: Box<[bool]>,
-    /// Packets that the balancer holds back, those that it made, and those that ended at it.
+    /// Packets that wait outside the output queues, those that were made here, and those that ended here.
     parked: u64,
     pub injected: u64,
     pub absorbed: u64,
@@ -99,10 +112,15 @@ impl<'p> Switch<'p> {
             held: BTreeMap::new(),
             queued_bytes: 0,
             peak_bytes: 0,
+            ingress: Ingress::new(plan),
+            inputs: (plan.fabric.buffer.mode == BufferMode::InputQueued)
+                .then(|| Inputs::new(links.ports.len() * plan.lanes.queue_count())),
+            mode: plan.fabric.buffer.mode,
             balancer: balance::new(plan, node),
             balancer_due: Time::NEVER,
             faces_host: ends().map(|end| plan.topology.node(peer(end).node).is_host()).collect(),
             parked: 0,
+            set_aside: 0,
             injected: 0,
             absorbed: 0,
             links,
@@ -144,6 +162,16 @@ impl<'p> Switch<'p> {
         self.routes.port(self.node, packet.destination, path_hash(self.salt, packet.flow, packet.entropy))
     }
 
+    #[inline(always)]
+    fn route(&mut self, now: Time, packet: &Packet, out: &mut Outbox) {
+        if self.balancer.is_some() {
+            return self.with_balancer(|balancer, switch| balancer.handle(switch, now, *packet, out));
+        }
+        let output =
+            if self.is_adaptive { adaptive::least_loaded(self, now, packet) } else { self.hashed(packet) };
+        self.dispatch(now, packet, output, out);
+    }
+
     /// Sends a packet that has just arrived on to its output, and says when it gets there.
     #[inline(always)]
     fn dispatch(&mut self, now: Time, packet: &Packet, output: Option<PortId>, out: &mut Outbox) -> Time {
@@ -169,7 +197,12 @@ impl<'p> Switch<'p> {
         }
     }
 
-    /// Takes room for a packet that the balancer will hold back. False if the packet was dropped.
+    fn absorb(&mut self, packet: &Packet) {
+        self.absorbed += 1;
+        self.links.extensions.release(packet);
+    }
+
+    /// Takes room for a packet that will wait outside the output queues. False if the packet was dropped.
     fn park(&mut self, now: Time, packet: &Packet, output: PortId, out: &mut Outbox) -> bool {
         let fits = self.admit(now, packet, output, out);
         if fits {
@@ -177,6 +210,13 @@ impl<'p> Switch<'p> {
             self.book(packet);
         }
         fits
+    }
+
+    /// Takes room in the balancer's own memory, which the packet keeps until it leaves.
+    fn set_aside(&mut self, packet: &Packet) -> Packet {
+        (self.parked, self.set_aside) = (self.parked + 1, self.set_aside + u64::from(packet.bytes));
+        self.book(packet);
+        Packet { flags: packet.flags | Packet::SET_ASIDE, ..*packet }
     }
 
     fn unpark(&mut self, now: Time, packet: &Packet, output: PortId) {
@@ -203,6 +243,11 @@ impl<'p> Switch<'p> {
 
     /// How long a packet that cuts through must wait, so that its tail is in before it has to leave.
     fn tail_wait(&self, now: Time, packet: &Packet, output: PortId) -> Span {
+        if output == FLOOD {
+            let waits =
+                self.flood_ports(packet).into_iter().map(|output| self.tail_wait(now, packet, output));
+            return waits.max().unwrap_or_default();
+        }
         let sender = self.plan.topology.port(End { node: self.node, port: packet.port }).peer;
         let sent = Time(now.0.saturating_sub(self.plan.ports[sender].delay.0));
         let incoming = match self.plan.faults.rate_at(sender, sent) {
@@ -217,8 +262,14 @@ impl<'p> Switch<'p> {
 
     #[inline(always)]
     fn forward(&mut self, now: Time, packet: &Packet, output: PortId, out: &mut Outbox) {
+        if output == FLOOD {
+            return self.flood(now, packet, out);
+        }
         if self.links.ports_down > 0 && !self.links.port(output).is_up {
             return self.discard(now, packet, output, DropCause::LinkDown);
+        }
+        if self.inputs.is_some() && packet.queue != CONTROL_QUEUE {
+            return self.join_input(now, packet, output, out);
         }
         if self.links.is_free_for(now, output, packet.queue) {
             self.links.transmit(now, output, packet, out);
@@ -278,7 +329,12 @@ impl<'p> Switch<'p> {
             }
             Account::Control => queued + bytes <= self.setup(output).control_limit,
             Account::Lossy => {
-                queued + bytes <= self.setup(output).queue_limit && self.buffer.admit_lossy(queued, bytes)
+                let (own, charged) = match self.mode {
+                    BufferMode::Shared => (queued, queued),
+                    BufferMode::OutputQueued => (queued, self.links.port(output).queued_bytes),
+                    BufferMode::InputQueued => (self.input_backlog(packet), self.input_backlog(packet)),
+                };
+                own + bytes <= self.setup(output).queue_limit && self.buffer.admit_lossy(charged, bytes)
             }
         };
         if !fits {
@@ -341,6 +397,17 @@ impl<'p> Switch<'p> {
 
     #[inline(always)]
     fn release(&mut self, now: Time, packet: &Packet) {
+        if packet.is(Packet::SET_ASIDE) && self.set_aside > 0 {
+            self.set_aside -= u64::from(packet.bytes);
+            self.queued_bytes -= u64::from(packet.bytes);
+            return self.links.return_credit(now, packet);
+        }
+        if packet.is(Packet::COPY) && !self.on_copy_left(packet) {
+            return;
+        }
+        if self.inputs.is_some() && packet.queue != CONTROL_QUEUE {
+            self.on_crossing(now, packet);
+        }
         self.queued_bytes -= u64::from(packet.bytes);
         match self.account(packet) {
             Account::Control => {}
@@ -357,10 +424,9 @@ impl<'p> Switch<'p> {
 
     #[inline(always)]
     fn serve(&mut self, now: Time, port: PortId, out: &mut Outbox) {
-        while self.links.has_lifetime()
-            && let Some(expired) = self.links.take_expired(now, port)
+        while self.links.can_expire()
+            && let Some(expired) = self.links.drop_expired(now, port)
         {
-            self.links.count_drop(port, DropCause::Lifetime, &expired);
             self.release(now, &expired);
         }
         if self.links.make_ready(now, port, out)
@@ -371,15 +437,22 @@ impl<'p> Switch<'p> {
             if blocked > 0 {
                 head.blocked = head.blocked.saturating_add(blocked);
             }
-            let behind = queued - u64::from(head.bytes);
+            let (mut behind, flags) = (queued - u64::from(head.bytes), head.flags);
+            if self.inputs.is_some() {
+                let head = *head;
+                behind += self.input_backlog(&head);
+            }
             if behind > self.kmin[usize::from(port)]
-                && head.flags & (Packet::DATA | Packet::MARKED) == Packet::DATA
+                && flags & (Packet::DATA | Packet::MARKED | Packet::IGNORES_ECN) == Packet::DATA
                 && self.marks(port, behind, blocked > 0)
             {
                 self.links.head(now, port, queue).0.flags |= Packet::MARKED;
             }
             let packet = self.links.dequeue(now, port, queue);
-            self.links.transmit(now, port, &packet, out);
+            match packet.is(Packet::COPY) && self.is_dead_end(port) {
+                true => self.absorb(&packet),
+                false => self.links.transmit(now, port, &packet, out),
+            }
             self.release(now, &packet);
         }
         self.links.rearm(now, port);
@@ -405,6 +478,7 @@ impl<'p> Switch<'p> {
             self.changes = rest;
             self.apply(now, *change);
         }
+        self.end_crossings(now);
         if self.balancer_due <= now {
             self.with_balancer(|balancer, switch| balancer.on_timer(switch, now));
         }
@@ -421,20 +495,26 @@ impl<'p> Switch<'p> {
     fn apply(&mut self, now: Time, change: Change) {
         self.links.apply(now, change);
         match change {
-            Change::Routes(index) => self.routes = &self.plan.routes[index],
+            Change::Routes(index) => {
+                let old = std::mem::replace(&mut self.routes, &self.plan.routes[index]);
+                let [old, new] = [old, self.routes].map(|routes| routes.tree().map(|tree| &tree.forwards));
+                let bridge = self.ingress.as_mut().and_then(|ingress| ingress.bridge.as_mut());
+                bridge.into_iter().filter(|_| old != new).for_each(bridge::Bridge::forget);
+            }
             Change::Down(port) => {
                 while let Some(packet) = self.links.drop_stranded(now, port) {
                     self.release(now, &packet);
                 }
             }
-            Change::Up(_) | Change::Rate(..) => {}
+            Change::Up(_) | Change::Rate(..) | Change::Stuck(..) => {}
         }
     }
 
     fn rearm(&mut self) {
         let change = self.changes.first().map_or(Time::NEVER, |(time, _)| *time);
         let held = self.held.first_key_value().map_or(Time::NEVER, |((time, _), _)| *time);
-        self.links.timers.set(self.links.node_timer(), change.min(held).min(self.balancer_due));
+        let crossing = self.inputs.as_ref().map_or(Time::NEVER, |inputs| inputs.due());
+        self.links.timers.set(self.links.node_timer(), change.min(held).min(self.balancer_due).min(crossing));
     }
 
     /// Makes a packet wait for its own tail, and behind any earlier one from its input, if it must.
@@ -479,11 +559,6 @@ impl Actor for Switch<'_> {
         {
             credits.on_received(packet.queue, packet.bytes);
         }
-        if self.balancer.is_some() {
-            return self.with_balancer(|balancer, switch| balancer.handle(switch, now, *packet, out));
-        }
-        let output =
-            if self.is_adaptive { adaptive::least_loaded(self, now, packet) } else { self.hashed(packet) };
-        self.dispatch(now, packet, output, out);
+        if self.ingress.is_some() { self.inspect(now, *packet, out) } else { self.route(now, packet, out) }
     }
 }

@@ -1,5 +1,6 @@
 //! Parsed transport headers, their sizes on the wire, and 24-bit sequence numbers.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Place;
@@ -110,7 +111,7 @@ impl Packet {
 }
 
 /// Bytes on the wire, with preamble, gap and checksums.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Framing {
     /// Around the payload of every packet.

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::packet::PSN_WINDOW;
@@ -12,7 +13,7 @@ use crate::congestion::Controller;
 use crate::congestion::plugin::Ack;
 use crate::units::{Rate, Span, Time};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Service {
     /// Reliable connection.
@@ -32,7 +33,7 @@ pub(crate) enum Recovery {
     GoBack0,
     /// As in IRN: only what is missing is sent again.
     Selective {
-        /// A gap is reported once a packet comes this many ahead of it.
+        /// A gap counts as a loss once a packet has come this many ahead of it.
         nak_distance: u16,
         /// The timeout while at most three packets are unacknowledged, which may draw no NAK.
         tail_timeout: Span,

@@ -186,11 +186,14 @@ impl Requester {
             Syndrome::SequenceError if self.backing_off => Ok(()),
             Syndrome::SequenceError => match Report::unpack(packet.value) {
                 Some(report) if self.is_selective(config) => {
-                    self.on_report(report);
+                    self.on_report(config, report);
                     Ok(())
                 }
                 // Every packet beyond the gap draws such a NAK.
-                Some(_) => self.repair_responses(config),
+                Some(report) if config.is_loss(expand_psn(report.psn, sequence).saturating_sub(sequence)) => {
+                    self.repair_responses(config)
+                }
+                Some(_) => Ok(()),
                 None => self.retry(config),
             },
             Syndrome::ReceiverNotReady => self.back_off(config, now),
@@ -311,10 +314,16 @@ impl Requester {
             && !self.posted.iter().any(Posted::awaits_response)
     }
 
-    fn on_report(&mut self, report: Report) {
+    fn on_report(&mut self, config: &Config, report: Report) {
+        let Recovery::Selective { nak_distance, .. } = config.recovery else { return };
         let sequence = expand_psn(report.psn, self.oldest);
         if (self.oldest..self.highest).contains(&sequence) {
-            self.scoreboard.get_or_insert_default().on_report(self.oldest, sequence, report.is_held);
+            self.scoreboard.get_or_insert_default().on_report(
+                self.oldest,
+                sequence,
+                report.is_held,
+                nak_distance,
+            );
             self.seek_loss();
         }
     }

@@ -180,7 +180,8 @@ impl Responder {
         if is_held {
             self.early.hold(self.expected, sequence, (packet, payload));
         }
-        if config.is_loss(distance) && now >= self.silent_until {
+        let is_selective = matches!(config.recovery, Recovery::Selective { .. });
+        if (is_selective || config.is_loss(distance)) && now >= self.silent_until {
             if let Some(first) = self.restart_point(config) {
                 self.restart(first);
             }

@@ -36,9 +36,10 @@ pub(super) struct Scoreboard {
 }
 
 impl Scoreboard {
-    pub fn on_report(&mut self, oldest: u64, sequence: u64, is_held: bool) {
+    /// What is missing `distance` or more before a packet that is held counts as lost.
+    pub fn on_report(&mut self, oldest: u64, sequence: u64, is_held: bool, distance: u16) {
         self.advance(oldest);
-        self.lost_below = self.lost_below.max(sequence + 1);
+        self.lost_below = self.lost_below.max(sequence + 1 - if is_held { distance.into() } else { 0 });
         let index = (sequence - oldest) as usize;
         if index >= self.held.len() {
             self.held.resize(index + 1, false);

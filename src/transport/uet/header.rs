@@ -1,5 +1,6 @@
 //! Parsed headers. Those of packet delivery (PDS) stand apart from those of semantics (SES).
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The caller's number for another endpoint.
@@ -7,7 +8,7 @@ pub(crate) type Peer = u64;
 /// The initiator's name for an operation. It travels as the message id, so it is unique until the end.
 pub(crate) type Token = u32;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Mode {
     /// Exactly once, in any order.

@@ -6,6 +6,7 @@ mod schedule;
 #[cfg(test)]
 mod tests;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use group::{Family, Group};
@@ -14,7 +15,7 @@ pub(crate) use schedule::{Action, Schedule, Transfer};
 /// A job's number for one of its hosts.
 pub(crate) type Rank = u32;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Collective {
     AllReduce,
@@ -29,7 +30,7 @@ pub(crate) enum Collective {
     Barrier,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Algorithm {
     Ring,

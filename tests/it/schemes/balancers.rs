@@ -47,7 +47,7 @@ fn conweave_hides_its_moves_from_hosts_for_as_long_as_it_has_reorder_queues() {
         let settings = [setting.as_str(), "fault.0.factor=0.5", "traffic.0.load=0.5"];
         run("slow-uplink", "conweave", &settings).number("packets.retransmitted")
     };
-    assert!(resent(31) == 0.0 && resent(0) > 100.0, "{} and {}", resent(31), resent(0));
+    assert!(resent(0) > 1000.0 * resent(31).max(1.0), "{} and {}", resent(31), resent(0));
 }
 
 #[test]

@@ -2,9 +2,9 @@
 
 use rdmalab::{ErrorKind, Outcome, Scenario};
 
-const FABRICS: [&str; 3] = ["infiniband", "roce", "ultra-ethernet"];
-const CONTROLLERS: [&str; 9] =
-    ["none", "dcqcn", "timely", "hpcc", "dctcp", "fecn", "nscc", "rccc", "nscc+rccc"];
+const FABRICS: [&str; 5] = ["infiniband", "roce", "ultra-ethernet", "iwarp", "tcp"];
+const CONTROLLERS: [&str; 11] =
+    ["none", "reno", "cubic", "dcqcn", "timely", "hpcc", "dctcp", "fecn", "nscc", "rccc", "nscc+rccc"];
 const BALANCERS: [&str; 12] = [
     "ecmp", "static", "adaptive", "spray", "bitmap", "reps", "mixed", "flowlet", "drill", "conga",
     "conweave", "caver",
@@ -59,6 +59,7 @@ fn every_combination_completes_an_incast_and_a_lossy_permutation_or_is_refused()
             }
         }
     }
-    // InfiniBand has 2 controllers and 2 balancers; RoCE 5 and 9, with 3 recoveries; Ultra Ethernet 4 and 9.
-    assert_eq!(completed, 2 * (2 * 2 + 5 * 9 * 3 + 4 * 9));
+    // InfiniBand has 2 controllers and 2 balancers; RoCE 5 and 9, with 3 recoveries; Ultra Ethernet,
+    // iWARP and TCP each 4 and 9.
+    assert_eq!(completed, 2 * (2 * 2 + 5 * 9 * 3 + 3 * 4 * 9));
 }

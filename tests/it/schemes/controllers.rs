@@ -37,7 +37,7 @@ impl Steady {
     }
 
     #[track_caller]
-    fn is_fair_within(self, share: f64) -> Self {
+    fn fair_within(self, share: f64) -> Self {
         let mean = self.gbps.iter().sum::<f64>() / 3.0;
         self.gbps.iter().for_each(|&gbps| assert_within(gbps, mean, share));
         assert_eq!(self.pauses, 0.0);
@@ -48,7 +48,7 @@ impl Steady {
 #[test]
 fn both_dcqcns_converge_and_keep_the_queue_between_their_thresholds() {
     for (variant, thresholds_us) in [("nic", 4.0..32.0), ("published", 1.0..40.0)] {
-        let steady = Steady::of(&[&format!("fabric.dcqcn.variant={variant}")]).is_fair_within(0.25);
+        let steady = Steady::of(&[&format!("fabric.dcqcn.variant={variant}")]).fair_within(0.25);
         assert!(
             steady.utilisation > 0.97 && thresholds_us.contains(&steady.wait_us),
             "{variant}: {}",
@@ -61,7 +61,7 @@ fn both_dcqcns_converge_and_keep_the_queue_between_their_thresholds() {
 fn hpcc_holds_its_target_with_a_queue_under_one_packet() {
     for target in [0.95, 0.8] {
         let settings = ["fabric.congestion_control=hpcc", &format!("fabric.hpcc.target={target}")];
-        let steady = Steady::of(&settings).is_fair_within(0.1);
+        let steady = Steady::of(&settings).fair_within(0.1);
         assert_within(steady.utilisation, target, 0.02);
         assert!(steady.wait_us < 0.33, "{}", steady.wait_us);
     }
@@ -82,7 +82,7 @@ fn telemetry_costs_its_bytes_in_every_data_packet() {
 fn dctcp_fills_the_link_with_a_queue_at_its_threshold() {
     for threshold in [4.0, 8.0] {
         let [kmin, kmax] = ["kmin", "kmax"].map(|key| format!("fabric.ecn.{key}={threshold}us"));
-        let steady = Steady::of(&["fabric.congestion_control=dctcp", &kmin, &kmax]).is_fair_within(0.1);
+        let steady = Steady::of(&["fabric.congestion_control=dctcp", &kmin, &kmax]).fair_within(0.1);
         assert!(steady.utilisation > 0.99);
         assert_within(steady.wait_us, threshold, 0.25);
     }
@@ -92,7 +92,7 @@ fn dctcp_fills_the_link_with_a_queue_at_its_threshold() {
 fn timely_needs_no_marks_and_keeps_the_round_trip_under_its_low_threshold() {
     for low in [20.0, 50.0] {
         let settings = ["fabric.congestion_control=timely", &format!("fabric.timely.low_rtt={low}us")];
-        let steady = Steady::of(&settings).is_fair_within(0.15);
+        let steady = Steady::of(&settings).fair_within(0.15);
         assert!(
             steady.utilisation > 0.8 && (low / 10.0..low).contains(&steady.wait_us),
             "{}",

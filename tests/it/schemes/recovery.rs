@@ -23,6 +23,22 @@ fn selective_repeat_resends_only_what_was_lost_and_go_back_n_a_round_trip() {
 }
 
 #[test]
+fn under_spraying_losses_are_found_without_timeouts_and_the_tail_waits_no_longer_than_the_rest() {
+    let keys = [
+        "fabric.recovery=selective",
+        "fabric.load_balancing=spray",
+        "fabric.flow_control=pfc",
+        "fabric.queue_pair.ack_timeout=50us",
+    ];
+    let run = simulate(LOSSY, &keys).ended("completed");
+    assert_eq!(
+        [run.number("packets.timeouts"), run.number("packets.retransmitted")],
+        [0.0, run.number("packets.dropped")]
+    );
+    assert!(run.lab.read("out/resolved.toml").contains("tail_timeout = \"50us\""));
+}
+
+#[test]
 fn what_comes_beyond_the_reorder_window_is_sent_again() {
     let run = simulate(LOSSY, &["fabric.recovery=selective", "fabric.queue_pair.reorder_window=5"])
         .ended("completed");

@@ -67,7 +67,12 @@ fn every_fabric_runs_a_collective_alike_on_any_number_of_threads() {
         .iter()
         .map(|run| run["summary"]["collectives"][0]["time_us"].as_f64().unwrap());
     // The NICs alone need 75 us.
-    times.for_each(|time| assert!((80.0..140.0).contains(&time), "{time}"));
+    let times: Vec<_> = times.collect();
+    assert!(times[..3].iter().all(|time| (80.0..140.0).contains(time)), "{times:?}");
+    assert!(
+        times[1] < times[3] && times[3] < times[4],
+        "iWARP is slower than RoCE, and TCP slower still: {times:?}"
+    );
 }
 
 #[test]

@@ -6,7 +6,7 @@ mod report;
 
 use std::io::{BufRead, BufReader};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -184,8 +184,8 @@ fn open(mut config: DeviceConfig) -> Result<Device> {
 }
 
 fn start_listener() -> Result<(Listener, SocketAddr)> {
-    let mut command = Command::new(std::env::current_exe().map_err(failure)?);
-    command.args(std::env::args_os().skip(1)).env(CHILD, "1").stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut command = crate::cli::relaunch().map_err(failure)?;
+    command.env(CHILD, "1").stdin(Stdio::piped()).stdout(Stdio::piped());
     let (mut listener, mut line) = (Listener(command.spawn().map_err(failure)?), String::new());
     listener
         .0

@@ -198,19 +198,20 @@ impl Conweave {
         };
         let expected = state.transit.map_or(now + keys.default_wait, |transit| tail_sent + transit);
         let opens = *state.opens.get_or_insert(expected + keys.flush_margin);
-        let free = &mut self.free_queues[usize::from(port)];
-        if !self.queues.contains_key(&flow) {
-            if opens <= now || *free == 0 {
-                state.opens = Some(now);
-                switch.dispatch(now, packet, Some(port), out);
-                return;
-            }
-            *free -= 1;
-            self.queues.insert(flow, ReorderQueue { port, tail_sent, opens, packets: Vec::new() });
-            self.open_at(switch, flow, opens);
+        let is_new = !self.queues.contains_key(&flow);
+        let is_full = switch.set_aside + u64::from(packet.bytes) > keys.reorder_buffer.0;
+        if is_full || (is_new && (opens <= now || self.free_queues[usize::from(port)] == 0)) {
+            state.opens = Some(now);
+            self.flush(switch, now, flow);
+            switch.dispatch(now, packet, Some(port), out);
+            return;
         }
-        if let Some(queue) = self.queues.get_mut(&flow).filter(|_| switch.park(now, packet, port, out)) {
-            queue.packets.push(*packet);
+        let queue =
+            self.queues.entry(flow).or_insert(ReorderQueue { port, tail_sent, opens, packets: Vec::new() });
+        queue.packets.push(switch.set_aside(packet));
+        if is_new {
+            self.free_queues[usize::from(port)] -= 1;
+            self.open_at(switch, flow, opens);
         }
     }
 
@@ -244,7 +245,7 @@ impl Balancer for Conweave {
     fn handle(&mut self, switch: &mut Switch<'_>, now: Time, mut packet: Packet, out: &mut Outbox) {
         match (paths::edges(switch, &packet), packet.body) {
             ((_, true), Body::Notice(notice)) => {
-                switch.absorbed += 1;
+                switch.absorb(&packet);
                 return self.on_notice(now, notice, switch.plan.fabric.conweave.path_pause);
             }
             ((true, false), _) if packet.is(Packet::DATA) => self.at_source(switch, now, &mut packet),

@@ -1,0 +1,75 @@
+"""A sweep's points on a Dask cluster. Workers need rdmalab, and no shared file system."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import pathlib
+import tempfile
+from typing import TYPE_CHECKING, Any
+
+from rdmalab import _native
+from rdmalab.errors import MachineError
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+
+def run_missing(client: Client, points: _native.Sweep, threads: int) -> None:
+    """Stores each point as it comes back, so that an interrupted sweep keeps those."""
+    from distributed import as_completed
+
+    contents: dict[str, Future[bytes]] = {}
+    waiting: dict[Future[str], tuple[int, str]] = {}
+
+    def content_of(path: str) -> Future[bytes]:
+        # A task, unlike scattered data, is run again if its worker dies.
+        if path not in contents:
+            data = pathlib.Path(path).read_bytes()
+            contents[path] = client.submit(
+                bytes, data, key=f"rdmalab-input-{hashlib.sha256(data).hexdigest()}"
+            )
+        return contents[path]
+
+    try:
+        for index in points.missing():
+            fingerprint, name, keys, inputs = points.parcel(index)
+            files = [(path, content_of(path)) for path in map(os.path.realpath, inputs)]
+            task = client.submit(run_point, _native.VERSION, name, keys, files, threads, pure=False)
+            waiting[task] = index, fingerprint
+        for task in as_completed(list(waiting), raise_errors=False):
+            index, fingerprint = waiting.pop(task)
+            if task.cancelled():
+                points.refuse(index, "the cluster cancelled this point")
+            elif error := task.exception():
+                points.refuse(index, f"{type(error).__name__}: {error}")
+            else:
+                points.store(index, fingerprint, task.result())
+    finally:
+        if waiting and client.status == "running":
+            client.cancel(list(waiting))
+
+
+def run_point(version: str, name: str, keys: str, files: list[tuple[str, bytes]], threads: int) -> str:
+    """Runs a resolved scenario, whose paths are absolute, on copies of its files."""
+    if version != _native.VERSION:
+        raise MachineError(f"this worker has rdmalab {_native.VERSION}, and the client {version}")
+    folders = tuple({os.path.dirname(path) for path, _ in files})
+    with tempfile.TemporaryDirectory(prefix="rdmalab-") as root:
+
+        def moved(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: moved(item) for key, item in value.items()}
+            if isinstance(value, list):
+                return [moved(item) for item in value]
+            if isinstance(value, str) and value.startswith(folders):
+                return os.path.join(root, os.path.splitdrive(value)[1].lstrip("/\\"))
+            return value
+
+        for path, data in files:
+            copy = pathlib.Path(moved(path))
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(data)
+        runs = _native.Runs.run((f"{name}.toml", json.dumps(moved(json.loads(keys))), []), threads, None)
+    return json.dumps(json.loads(runs.summaries())[0])

@@ -1,0 +1,174 @@
+"""What `run`, `compare` and `sweep` return."""
+
+from __future__ import annotations
+
+import html
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+import numpy
+
+from rdmalab import _native
+
+if TYPE_CHECKING:
+    import pandas
+    import polars
+
+Json = dict[str, Any]
+Library = Literal["pandas", "polars"]
+
+
+def _embedded(page: str) -> str:
+    """A frame keeps the report's styles and scripts apart from the notebook's."""
+    style = "width:100%;height:900px;border:0"
+    return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(page)}"></iframe>'
+
+
+def _frame(columns: Mapping[str, Any], words: Mapping[str, list[str]], library: Library) -> Any:
+    """A column that is in `words` holds indices into them."""
+    if library == "pandas":
+        import pandas
+
+        texts = {
+            name: pandas.Categorical.from_codes(columns[name], pandas.Index(words[name])) for name in words
+        }
+        return pandas.DataFrame({**columns, **texts}, copy=False)
+    if library == "polars":
+        import polars
+
+        names = {
+            name: polars.Series(words[name], dtype=polars.Categorical).gather(columns[name]) for name in words
+        }
+        return polars.DataFrame({**columns, **names}, nan_to_null=True, strict=False)
+    raise ValueError(f"the library is 'pandas' or 'polars', not {library!r}")
+
+
+class Run:
+    """One simulation. Its tables have the columns of the command's CSV files."""
+
+    def __init__(self, runs: _native.Runs, index: int, summary: Json) -> None:
+        self._runs, self._index = runs, index
+        self.summary = summary
+        """As `rdmalab run --json` prints it."""
+
+    @property
+    def outcome(self) -> str:
+        return str(self.summary["outcome"])
+
+    @property
+    def resolved(self) -> str:
+        """The scenario as TOML, with every default filled in."""
+        return self._runs.resolved(self._index)
+
+    @overload
+    def flows(self, library: Literal["pandas"] = ...) -> pandas.DataFrame: ...
+    @overload
+    def flows(self, library: Literal["polars"]) -> polars.DataFrame: ...
+    def flows(self, library: Library = "pandas") -> Any:
+        """A row for each flow."""
+        return self._table("flows", library)
+
+    @overload
+    def ports(self, library: Literal["pandas"] = ...) -> pandas.DataFrame: ...
+    @overload
+    def ports(self, library: Literal["polars"]) -> polars.DataFrame: ...
+    def ports(self, library: Library = "pandas") -> Any:
+        """A row for each port."""
+        return self._table("ports", library)
+
+    @overload
+    def timeline(self, library: Literal["pandas"] = ...) -> pandas.DataFrame: ...
+    @overload
+    def timeline(self, library: Literal["polars"]) -> polars.DataFrame: ...
+    def timeline(self, library: Library = "pandas") -> Any:
+        """A row for each interval of the whole fabric, and of the ports and flows that matter most."""
+        return self._table("timeline", library)
+
+    def html(self) -> str:
+        """The report, which works offline."""
+        return self._runs.html(self._index)
+
+    def _table(self, name: str, library: Library) -> Any:
+        table = self._runs.table(self._index, name)
+        columns = {name: numpy.frombuffer(values, dtype) for name, dtype, values, _ in table}
+        return _frame(columns, {name: words for name, _, _, words in table if words}, library)
+
+    def __repr__(self) -> str:
+        return self._runs.text(self._index)
+
+    def _repr_html_(self) -> str:
+        return _embedded(self.html())
+
+
+class Comparison(Mapping[str, Run]):
+    """One run for each kind of fabric, by its name."""
+
+    def __init__(self, runs: _native.Runs) -> None:
+        summaries = enumerate(json.loads(runs.summaries()))
+        self._runs = runs
+        self._by_fabric = {summary["fabric"]: Run(runs, index, summary) for index, summary in summaries}
+
+    def __getitem__(self, fabric: str) -> Run:
+        return self._by_fabric[fabric]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._by_fabric)
+
+    def __len__(self) -> int:
+        return len(self._by_fabric)
+
+    def html(self) -> str:
+        """The report, which works offline."""
+        return self._runs.html(None)
+
+    def __repr__(self) -> str:
+        return self._runs.text(None)
+
+    def _repr_html_(self) -> str:
+        return _embedded(self.html())
+
+
+def _leaves(tree: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{key}.")
+        elif not isinstance(value, list):
+            yield prefix + key, value
+
+
+@dataclass(frozen=True, repr=False)
+class Sweep:
+    """Every combination of the varied keys, with every seed."""
+
+    runs: list[Json]
+    """Each with its `settings` and `summary`, as `rdmalab sweep --json` prints them."""
+    means: list[Json]
+    """For each combination, over its seeds."""
+    reused: int
+    """How many runs were found stored."""
+    _text: str = field(compare=False)
+    _page: str = field(compare=False)
+
+    @overload
+    def table(self, library: Literal["pandas"] = ...) -> pandas.DataFrame: ...
+    @overload
+    def table(self, library: Literal["polars"]) -> polars.DataFrame: ...
+    def table(self, library: Library = "pandas") -> Any:
+        """A row for each run: its settings, and its summary under dotted keys such as `slowdown.p99`."""
+        rows = [
+            {**run["settings"], **dict(_leaves(run["summary"] or {})), **run["settings"]} for run in self.runs
+        ]
+        names = dict.fromkeys(name for row in rows for name in row)
+        return _frame({name: [row.get(name) for row in rows] for name in names}, {}, library)
+
+    def html(self) -> str:
+        """The report, which works offline."""
+        return self._page
+
+    def __repr__(self) -> str:
+        return self._text
+
+    def _repr_html_(self) -> str:
+        return _embedded(self._page)

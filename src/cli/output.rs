@@ -1,0 +1,39 @@
+//! Where a command's words go: to the terminal, or to a caller in the same process.
+
+use std::cell::RefCell;
+use std::io::{self, Write};
+
+use crate::error::{Error, Result, printable};
+
+thread_local! {
+    /// While set, it takes the output and the warnings.
+    pub(super) static CAPTURED: RefCell<Option<(String, Vec<String>)>> = const { RefCell::new(None) };
+}
+
+/// Writes to standard output. A reader that has gone away, as `head` does, is no failure.
+pub(super) fn print(text: &str) -> Result<()> {
+    if CAPTURED
+        .with_borrow_mut(|captured| captured.as_mut().map(|(output, _)| output.push_str(text)))
+        .is_some()
+    {
+        return Ok(());
+    }
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::machine(format!("cannot write to standard output: {error}"), "check where it leads"))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn print_json(document: &impl serde::Serialize) -> Result<()> {
+    print(&(serde_json::to_string_pretty(document).expect("results have only string keys") + "\n"))
+}
+
+pub(super) fn warn(message: &str) {
+    CAPTURED.with_borrow_mut(|captured| match captured {
+        Some((_, warnings)) => warnings.push(printable(message)),
+        None => drop(writeln!(io::stderr(), "warning: {}", printable(message))),
+    });
+}

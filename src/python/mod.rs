@@ -1,0 +1,106 @@
+//! `rdmalab._native`: what the Python package in `bindings/python` calls. JSON and whole columns cross over.
+
+mod columns;
+mod run;
+mod sweep;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::Duration;
+
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::scenario::Scenario;
+use crate::sim::Control;
+use crate::{cli, experiment};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const SIGNAL_CHECKS: Duration = Duration::from_millis(50);
+
+pyo3::import_exception!(rdmalab.errors, InputError);
+pyo3::import_exception!(rdmalab.errors, MachineError);
+
+impl From<Error> for PyErr {
+    fn from(error: Error) -> Self {
+        match error.kind() {
+            ErrorKind::Input => InputError::new_err(error.to_string()),
+            _ => MachineError::new_err(error.to_string()),
+        }
+    }
+}
+
+/// Does `work` on another thread, without the GIL. On Ctrl-C it asks the work to stop, and raises at once.
+fn interruptibly<T: Send + 'static>(
+    python: Python<'_>,
+    work: impl FnOnce(&Control) -> Result<T> + Send + 'static,
+) -> PyResult<T> {
+    let (control, (sender, mut receiver)) = (Arc::new(Control::default()), channel());
+    let shared = Arc::clone(&control);
+    std::thread::Builder::new().stack_size(8 << 20).spawn(move || sender.send(work(&shared)).is_ok())?;
+    loop {
+        let waiting = &mut receiver;
+        match python.detach(move || waiting.recv_timeout(SIGNAL_CHECKS)) {
+            Ok(result) => return Ok(result?),
+            Err(RecvTimeoutError::Disconnected) => {
+                return Err(PyRuntimeError::new_err("rdmalab broke; please report it, with the input"));
+            }
+            Err(RecvTimeoutError::Timeout) => python.check_signals().inspect_err(|_| control.interrupt())?,
+        }
+    }
+}
+
+/// A file or an example's name; or, with `keys` as JSON, the name for those. Then the overrides.
+#[derive(Clone, FromPyObject)]
+struct Source(PathBuf, Option<String>, Vec<(String, String)>);
+
+impl Source {
+    fn load(&self) -> Result<Scenario> {
+        let Self(path, keys, settings) = self;
+        let mut scenario = match keys {
+            None => Scenario::open(path)?,
+            Some(keys) => {
+                let remedy = "use dicts, lists, text, booleans and numbers of at most 63 bits";
+                let table: toml::Table =
+                    serde_json::from_str(keys).map_err(|error| Error::input(error.to_string(), remedy))?;
+                Scenario::from_toml(&path.to_string_lossy(), &table.to_string())?
+            }
+        };
+        settings.iter().try_for_each(|(key, value)| scenario.set(key, value))?;
+        Ok(scenario)
+    }
+}
+
+/// Runs the command, and gives its exit status. `launcher` is the command line that would run it again.
+#[pyfunction]
+fn main(python: Python<'_>, launcher: Vec<OsString>, arguments: Vec<OsString>) -> u8 {
+    let _ = cli::LAUNCHER.set(launcher);
+    python.detach(|| cli::main_with(arguments))
+}
+
+/// Runs a command, and gives what it printed and its warnings.
+#[pyfunction]
+fn call(python: Python<'_>, arguments: Vec<OsString>) -> PyResult<(String, Vec<String>)> {
+    interruptibly(python, |_| cli::capture(arguments))
+}
+
+/// Names this module's own file, by which stored points tell one build from another.
+#[pyfunction]
+fn locate(path: PathBuf) {
+    let _ = experiment::sweep::PROGRAM.set(path);
+}
+
+#[pymodule]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+    module.add_function(wrap_pyfunction!(main, module)?)?;
+    module.add_function(wrap_pyfunction!(call, module)?)?;
+    module.add_function(wrap_pyfunction!(locate, module)?)?;
+    module.add_class::<run::Runs>()?;
+    module.add_class::<sweep::Sweep>()
+}

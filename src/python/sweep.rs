@@ -1,0 +1,106 @@
+//! A sweep whose points run here, or are handed to Python to run elsewhere.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use pyo3::prelude::*;
+
+use super::{Source, interruptibly};
+use crate::error::{Error, Result};
+use crate::experiment::sweep::{self, Answer, Axis, Entry, Grid, Job, Mode, Store, Stored};
+use crate::report::{self, SweepFolder, html, terminal};
+use crate::scenario::Scenario;
+
+/// What a point needs on another machine: its fingerprint, its name, its resolved keys as JSON, and its input files.
+type Parcel = (String, String, String, Vec<PathBuf>);
+
+#[pyclass]
+pub(super) struct Sweep {
+    setting: Arc<(Scenario, Store)>,
+    grid: Grid,
+    entries: Vec<Entry>,
+    out: PathBuf,
+}
+
+#[pymethods]
+impl Sweep {
+    /// Takes up the stored points, and with `threads` runs the rest.
+    #[new]
+    fn new(
+        python: Python<'_>,
+        source: Source,
+        vary: Vec<(String, Vec<String>)>,
+        seeds: u32,
+        out: PathBuf,
+        threads: Option<usize>,
+    ) -> PyResult<Self> {
+        interruptibly(python, move |control| {
+            let scenario = source.load()?;
+            let axes = vary.into_iter().map(|(key, values)| Axis::new(key, values)).collect::<Result<_>>()?;
+            let grid = Grid::new(&scenario, axes, seeds)?;
+            SweepFolder::claim(&out, scenario.path())?;
+            let (store, mode) = (Store::claim(&out)?, if threads.is_some() { Mode::Run } else { Mode::Look });
+            let job =
+                Job { scenario: &scenario, store: &store, mode, threads: threads.unwrap_or(1), control };
+            let entries = job.work(grid.points(None), &AtomicUsize::new(0))?;
+            Entry::check_some_accepted(&entries)?;
+            Ok(Self { setting: Arc::new((scenario, store)), grid, entries, out })
+        })
+    }
+
+    fn missing(&self) -> Vec<usize> {
+        (0..self.entries.len())
+            .filter(|&index| matches!(self.entries[index].answer, Answer::Missing))
+            .collect()
+    }
+
+    fn parcel(&self, python: Python<'_>, index: usize) -> PyResult<Parcel> {
+        let (setting, point) = (Arc::clone(&self.setting), self.entries[index].point.clone());
+        interruptibly(python, move |_| {
+            let plan = sweep::plan_point(&setting.0, &point)?;
+            let mut keys: toml::Table = plan.resolved().parse().expect("a resolved scenario is TOML");
+            keys.remove("capture");
+            Ok((
+                sweep::fingerprint(&plan),
+                plan.name,
+                serde_json::json!(keys).to_string(),
+                plan.inputs[1..].to_vec(),
+            ))
+        })
+    }
+
+    fn store(&mut self, index: usize, fingerprint: String, summary: &str) -> PyResult<()> {
+        let summary = serde_json::from_str(summary)
+            .map_err(|error| Error::machine(error.to_string(), "run the same rdmalab on every worker"))?;
+        let entry = &mut self.entries[index];
+        let stored = Stored::new(&entry.point, fingerprint, summary);
+        self.setting.1.save(&entry.point, &stored)?;
+        entry.answer = Answer::Ran(stored.summary);
+        Ok(())
+    }
+
+    fn refuse(&mut self, index: usize, cause: String) {
+        self.entries[index].answer = Answer::Refused(Error::machine(
+            cause,
+            "see the worker's log; the next sweep tries this point again",
+        ));
+    }
+
+    /// Writes the tables and the report. Gives the JSON, the text, the page, the warnings and how many points were reused.
+    fn finish(&self) -> PyResult<(String, String, String, Vec<String>, usize)> {
+        let scenario = &self.setting.0;
+        let (result, mut page) =
+            (sweep::Sweep::assemble(scenario.name(), self.grid.clone(), self.entries.clone()), Vec::new());
+        SweepFolder::claim(&self.out, scenario.path())?.write(&result)?;
+        html::sweep(&result, &mut page)?;
+        let reused = self.entries.iter().filter(|entry| matches!(entry.answer, Answer::Stored(_))).count();
+        Ok((
+            report::sweep::to_json(&result).to_string(),
+            terminal::sweep(&result),
+            String::from_utf8(page)?,
+            result.warnings(),
+            reused,
+        ))
+    }
+}

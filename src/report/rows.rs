@@ -1,0 +1,135 @@
+//! Where a table's rows go: into CSV, or into typed columns that a data frame can take as they are.
+
+use std::fmt::{self, Display, Write as _};
+use std::io::{self, Write};
+
+use crate::error::printable;
+use crate::units::Span;
+
+/// A value as a typed column holds it. Text is whatever the field displays.
+pub(crate) enum Cell {
+    Integer(u64),
+    Number(Option<f64>),
+    Text,
+}
+
+pub(crate) trait Field: Display {
+    fn cell(&self) -> Cell {
+        Cell::Text
+    }
+}
+
+macro_rules! integer_fields {
+    ($($type:ty),+) => {
+        $(impl Field for $type {
+            fn cell(&self) -> Cell {
+                Cell::Integer(*self as u64)
+            }
+        })+
+    };
+}
+integer_fields!(u8, u16, u32, u64, usize);
+
+impl Field for String {}
+impl Field for &str {}
+
+impl Field for f64 {
+    fn cell(&self) -> Cell {
+        Cell::Number(Some(*self))
+    }
+}
+
+pub(crate) trait Rows {
+    fn header(&mut self, names: Vec<String>) -> io::Result<()>;
+    fn fields(&mut self, values: &[&dyn Field]) -> io::Result<()>;
+    fn end_row(&mut self) -> io::Result<()>;
+    /// A user's text, as these rows can safely hold it.
+    fn name(&self, text: &str) -> String;
+}
+
+pub(super) struct Csv<'a> {
+    writer: csv::Writer<&'a mut dyn Write>,
+    field: String,
+}
+
+impl<'a> Csv<'a> {
+    pub fn write(out: &'a mut dyn Write, table: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
+        let mut rows = Self { writer: csv::Writer::from_writer(out), field: String::new() };
+        table(&mut rows)?;
+        rows.writer.flush()
+    }
+}
+
+impl Rows for Csv<'_> {
+    fn header(&mut self, names: Vec<String>) -> io::Result<()> {
+        Ok(self.writer.write_record(names)?)
+    }
+
+    fn fields(&mut self, values: &[&dyn Field]) -> io::Result<()> {
+        for value in values {
+            self.field.clear();
+            write!(self.field, "{value}").map_err(io::Error::other)?;
+            self.writer.write_field(&self.field)?;
+        }
+        Ok(())
+    }
+
+    fn end_row(&mut self) -> io::Result<()> {
+        Ok(self.writer.write_record(None::<&[u8]>)?)
+    }
+
+    /// A spreadsheet must not take it for a formula.
+    fn name(&self, text: &str) -> String {
+        let text = printable(text);
+        if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
+    }
+}
+
+/// Microseconds with every picosecond, or nothing.
+pub(super) struct Micros(pub Option<Span>);
+
+impl Display for Micros {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.map_or(Ok(()), |Span(picoseconds)| {
+            write!(f, "{}.{:06}", picoseconds / 1_000_000, picoseconds % 1_000_000)
+        })
+    }
+}
+
+impl Field for Micros {
+    fn cell(&self) -> Cell {
+        Cell::Number(self.0.map(Span::as_micros))
+    }
+}
+
+/// A figure to six decimals, or nothing.
+pub(super) struct Decimal(pub Option<f64>);
+
+impl Display for Decimal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Whole numbers print several times faster than floats.
+        Micros(self.0.filter(|value| value.is_finite()).map(|value| Span((value * 1e6).round() as u64)))
+            .fmt(f)
+    }
+}
+
+impl Field for Decimal {
+    fn cell(&self) -> Cell {
+        Cell::Number(self.0.filter(|value| value.is_finite()))
+    }
+}
+
+/// A whole number, or nothing.
+pub(super) struct Count(pub Option<u64>);
+
+impl Display for Count {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.map_or(Ok(()), |count| count.fmt(f))
+    }
+}
+
+impl Field for Count {
+    fn cell(&self) -> Cell {
+        Cell::Number(self.0.map(|count| count as f64))
+    }
+}
