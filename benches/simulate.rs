@@ -23,8 +23,9 @@ const OWN_CASES: [(&str, &str); 7] = [
 ];
 
 /// A title, and the arguments after `import`, in the reference folder.
-const PEER_CASES: [(&str, &str); 3] = [
+const PEER_CASES: [(&str, &str); 4] = [
     ("ns-3's ls50t1_ecmp", "ns3 ns3/ls50t1_ecmp/config.txt"),
+    ("ns-3's ls50t1_caver", "ns3 ns3/ls50t1_caver/config.txt"),
     (
         "htsim's perm_1024_s1",
         "htsim --topology htsim/topo/ft1024_400g.topo --traffic htsim/cm/perm_1024_s1.cm",

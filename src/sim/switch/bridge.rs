@@ -3,7 +3,8 @@
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
-use super::{Account, Switch};
+use super::Switch;
+use super::admission::Account;
 use crate::scenario::fabric::Fabric;
 use crate::scenario::layer2::{Start, Switching};
 use crate::sim::engine::Outbox;
