@@ -7,6 +7,7 @@ use crate::error::printable;
 use crate::units::Span;
 
 /// A value as a typed column holds it. Text is whatever the field displays.
+#[cfg_attr(not(feature = "python"), expect(dead_code, reason = "only Python takes columns"))]
 pub(crate) enum Cell {
     Integer(u64),
     Number(Option<f64>),
@@ -14,6 +15,7 @@ pub(crate) enum Cell {
 }
 
 pub(crate) trait Field: Display {
+    #[cfg_attr(not(feature = "python"), expect(dead_code, reason = "only Python takes columns"))]
     fn cell(&self) -> Cell {
         Cell::Text
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import os
@@ -14,6 +15,13 @@ from rdmalab.errors import MachineError
 
 if TYPE_CHECKING:
     from distributed import Client, Future
+
+
+@functools.cache
+def build() -> str:
+    """People change the simulator without changing its version, and stored points speak for one build."""
+    digest = hashlib.sha256(pathlib.Path(_native.__file__).read_bytes()).hexdigest()
+    return f"{_native.VERSION}+{digest[:12]}"
 
 
 def run_missing(client: Client, points: _native.Sweep, threads: int) -> None:
@@ -36,7 +44,7 @@ def run_missing(client: Client, points: _native.Sweep, threads: int) -> None:
         for index in points.missing():
             fingerprint, name, keys, inputs = points.parcel(index)
             files = [(path, content_of(path)) for path in map(os.path.realpath, inputs)]
-            task = client.submit(run_point, _native.VERSION, name, keys, files, threads, pure=False)
+            task = client.submit(run_point, build(), name, keys, files, threads, pure=False)
             waiting[task] = index, fingerprint
         for task in as_completed(list(waiting), raise_errors=False):
             index, fingerprint = waiting.pop(task)
@@ -51,10 +59,10 @@ def run_missing(client: Client, points: _native.Sweep, threads: int) -> None:
             client.cancel(list(waiting))
 
 
-def run_point(version: str, name: str, keys: str, files: list[tuple[str, bytes]], threads: int) -> str:
+def run_point(wanted: str, name: str, keys: str, files: list[tuple[str, bytes]], threads: int) -> str:
     """Runs a resolved scenario, whose paths are absolute, on copies of its files."""
-    if version != _native.VERSION:
-        raise MachineError(f"this worker has rdmalab {_native.VERSION}, and the client {version}")
+    if wanted != build():
+        raise MachineError(f"this worker has rdmalab {build()}, and the client {wanted}; install one wheel")
     folders = tuple({os.path.dirname(path) for path, _ in files})
     with tempfile.TemporaryDirectory(prefix="rdmalab-") as root:
 

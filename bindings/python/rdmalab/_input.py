@@ -1,6 +1,7 @@
 """From Python's values to those of a scenario."""
 
 import json
+import math
 import os
 import warnings
 from collections.abc import Iterable, Mapping
@@ -27,7 +28,7 @@ def plain(value: Any, depth: int = 0) -> Any:
         return {str(key): plain(item, depth + 1) for key, item in value.items() if item is not None}
     if isinstance(value, list | tuple | range):
         return [plain(item, depth + 1) for item in value]
-    if isinstance(value, str | bool | int | float):
+    if isinstance(value, str | bool | int) or (isinstance(value, float) and math.isfinite(value)):
         return value
     raise InputError(
         f"a scenario cannot hold {value!r}\n  help: use dicts, lists, text, numbers and booleans"
@@ -53,7 +54,13 @@ def source(scenario: Scenario, settings: Mapping[str, Any] | None, seed: int | N
     typed = [(key, as_typed(value)) for key, value in overrides.items()]
     if isinstance(scenario, Mapping):
         return "scenario", json.dumps(plain(scenario)), typed
+    if not isinstance(scenario, str | os.PathLike):
+        raise InputError(f"{scenario!r} is not a scenario\n  help: give a file, an example's name or a dict")
     return scenario, None, typed
+
+
+def is_several(values: Any) -> bool:
+    return isinstance(values, Iterable) and not isinstance(values, str | Mapping)
 
 
 def at_least_one(name: str, count: int | None) -> int | None:

@@ -9,8 +9,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from rdmalab import _dask, _native
-from rdmalab._input import Path, Scenario, as_typed, at_least_one, source, warn
+from rdmalab._input import Path, Scenario, as_typed, at_least_one, is_several, source, warn
 from rdmalab._results import Comparison, Run, Sweep
+from rdmalab.errors import MachineError
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -73,7 +74,7 @@ def sweep(
     """
     at_least_one("seeds", seeds)
     at_least_one("threads", threads)
-    lists = {key: [values] if isinstance(values, str) else values for key, values in (vary or {}).items()}
+    lists = {key: values if is_several(values) else [values] for key, values in (vary or {}).items()}
     axes = [(key, [as_typed(value) for value in values]) for key, values in lists.items()]
     here = None if client else threads or os.cpu_count() or 1
     with tempfile.TemporaryDirectory(prefix="rdmalab-") as scratch:
@@ -81,6 +82,12 @@ def sweep(
         if client:
             _dask.run_missing(client, points, threads or 1)
         document, text, page, warnings, reused = points.finish()
-    warn(warnings)
     result = json.loads(document)
+    errors = [run["error"] for run in result["runs"] if run.get("error")]
+    if len(errors) == len(result["runs"]):
+        raise MachineError(errors[0])
+    warn(
+        warnings
+        + [f"{errors.count(error)} of the points did not run: {error}" for error in dict.fromkeys(errors)]
+    )
     return Sweep(result["runs"], result["means"], reused, text, page)

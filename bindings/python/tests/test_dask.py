@@ -66,6 +66,12 @@ def test_a_point_runs_from_the_files_that_travel_with_it(scenario, tmp_path):
     )
     files = [(os.path.realpath(path), path.read_bytes()) for path in inputs]
     (tmp_path / "sizes/cdf.txt").unlink()
-    assert json.loads(rdmalab._dask.run_point(rdmalab.__version__, name, keys, files, 1)) == expected
+    assert json.loads(rdmalab._dask.run_point(rdmalab._dask.build(), name, keys, files, 1)) == expected
     with pytest.raises(rdmalab.MachineError, match="this worker has"):
         rdmalab._dask.run_point("0.0.0", name, keys, files, 1)
+
+
+def test_a_sweep_in_which_no_worker_can_run_anything_raises(client, scenario, monkeypatch):
+    monkeypatch.setattr(rdmalab._dask, "build", lambda: "another build")
+    with pytest.raises(rdmalab.MachineError, match="install one wheel"):
+        rdmalab.sweep(scenario, seeds=2, client=client)

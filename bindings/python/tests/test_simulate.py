@@ -58,7 +58,12 @@ def test_errors_and_warnings_are_the_commands_own():
     with pytest.warns(rdmalab.InputWarning, match="fabric.hpcc has no effect") as warned:
         rdmalab.run(INCAST, {"fabric.hpcc.target": 0.9})
     assert warned[0].filename == __file__
-    for mistake in [{"fabrics": []}, {"threads": 0}, {"settings": {"seed": object()}}]:
+    for mistake in [
+        {"fabrics": []},
+        {"threads": 0},
+        {"settings": {"seed": object()}},
+        {"seed": float("inf")},
+    ]:
         with pytest.raises(rdmalab.InputError):
             rdmalab.compare(INCAST, **mistake)
 
@@ -72,8 +77,9 @@ def test_other_threads_go_on_during_a_run_and_ctrl_c_stops_it():
 
 def test_a_sweep_resumes_and_keeps_going_past_a_bad_point(tmp_path):
     vary = {"fabric.congestion_control": ["dcqcn", "nscc"]}
-    first = rdmalab.sweep(INCAST, vary, out=tmp_path)
-    second = rdmalab.sweep(INCAST, vary, seeds=2, out=tmp_path)
+    with pytest.warns(rdmalab.InputWarning, match="of the points did not run"):
+        first = rdmalab.sweep(INCAST, vary, out=tmp_path)
+        second = rdmalab.sweep(INCAST, vary, seeds=2, out=tmp_path)
     assert (first.reused, second.reused, second.runs[0]) == (0, 1, first.runs[0])
     assert second.table("polars")["outcome"].to_list() == ["completed", "completed", None, None]
     assert "does not run on RoCE" in second.runs[2]["error"] and len(second.table()) == 4
