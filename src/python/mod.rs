@@ -13,10 +13,11 @@ use std::time::Duration;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
+use crate::cli;
 use crate::error::{Error, ErrorKind, Result};
+use crate::experiment::sweep::PROGRAM;
 use crate::scenario::Scenario;
 use crate::sim::Control;
-use crate::{cli, experiment};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -92,7 +93,7 @@ fn call(python: Python<'_>, arguments: Vec<OsString>) -> PyResult<(String, Vec<S
 /// Names this module's own file, by which stored points tell one build from another.
 #[pyfunction]
 fn locate(path: PathBuf) {
-    let _ = experiment::sweep::PROGRAM.set(path);
+    let _ = PROGRAM.set(path);
 }
 
 #[pymodule]

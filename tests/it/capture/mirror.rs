@@ -131,7 +131,12 @@ fn a_capture_changes_no_result_and_ignores_the_threads() {
         run("plain", &[]);
         run("one", &[&capture[..], &["1"]].concat());
         run("three", &[&capture[..], &["3"]].concat());
-        for name in ["summary.json", "flows.csv", "ports.csv"] {
+        let summary = |out| {
+            let mut summary: serde_json::Value = serde_json::from_slice(&read(out, "summary.json")).unwrap();
+            (summary["captures"].take().as_array().unwrap().len(), summary)
+        };
+        assert_eq!((129, summary("plain").1), summary("one"), "{kind}");
+        for name in ["flows.csv", "ports.csv"] {
             assert!(read("plain", name) == read("one", name), "{kind} {name}");
         }
         let names = fs::read_dir(lab.path("one")).unwrap().map(|entry| entry.unwrap().file_name());
