@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind, Write};
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -47,6 +47,12 @@ pub fn explain(cause: impl std::fmt::Display) {
     let _ = writeln!(io::stderr(), "rdmalab: {cause}");
 }
 
+/// `exec` empties the file that it is given, down to the pcap header.
+fn has_packets(path: &Path) -> bool {
+    const HEADER: u64 = 24;
+    path.metadata().is_ok_and(|file| file.is_file() && file.len() > HEADER)
+}
+
 /// At the address that was set, or else at the first of `choices` that is free, or else wherever there is room.
 pub fn open(transport: Transport, choices: &[IpAddr], port: Option<u16>) -> Outcome<Device> {
     let attempt = || {
@@ -60,18 +66,22 @@ pub fn open(transport: Transport, choices: &[IpAddr], port: Option<u16>) -> Outc
         config.keys = keys.map(Keys::read).transpose().map_err(io::Error::other)?;
         let mut choices = address()?.map_or(choices.to_vec(), |address| vec![address]).into_iter();
         config.address = choices.next();
-        let (named, mut copy) = (config.capture.clone(), 1);
+        let mut captures = config.capture.clone().into_iter().flat_map(|named| {
+            let first = std::iter::once(named.clone());
+            first.chain((2u32..).map(move |copy| named.with_extension(format!("{copy}.pcap"))))
+        });
+        let mut next_capture = || captures.find(|path| !has_packets(path));
+        config.capture = next_capture();
         loop {
-            match (Device::open(config.clone()), &named) {
-                (Err(error), _) if error.kind() == ErrorKind::AddrInUse && choices.len() > 0 => {
+            match Device::open(config.clone()) {
+                Err(error) if error.kind() == ErrorKind::AddrInUse && choices.len() > 0 => {
                     config.address = choices.next()
                 }
                 // Another process under the same `exec` has the capture.
-                (Err(error), Some(named)) if error.kind() == ErrorKind::ResourceBusy => {
-                    copy += 1;
-                    config.capture = Some(named.with_extension(format!("{copy}.pcap")));
+                Err(error) if error.kind() == ErrorKind::ResourceBusy && config.capture.is_some() => {
+                    config.capture = next_capture();
                 }
-                (opened, _) => return opened.map(|device| (device, config.faults != Faults::default())),
+                opened => return opened.map(|device| (device, config.faults != Faults::default())),
             }
         }
     };

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use libc::{EINVAL, EOPNOTSUPP};
-use rdmalab::verbs::{Destination, QueuePair, QueuePairConfig, Service, State};
+use rdmalab::verbs::{Destination, QueuePair, QueuePairConfig, Service, State, Transport};
 
 use super::abi::*;
 use super::device::{MAX_DEPTH, MAX_SLICES, READ_DEPTH, gid};
@@ -28,7 +28,8 @@ pub struct Qp {
     pub made_with: ibv_qp_init_attr,
     /// The codes of the ACK timeout and the RNR timer, as the program gave them.
     timers: Mutex<[u8; 2]>,
-    _queues: [Arc<()>; 2],
+    /// Its domain and its queues, which cannot be destroyed before it.
+    _used: Vec<Arc<()>>,
 }
 
 #[unsafe(no_mangle)]
@@ -56,8 +57,9 @@ pub unsafe extern "C" fn rdmalab_ibv_create_qp(pd: *mut Pd, asked: &ibv_qp_init_
         let (context, qp_num) = ((*pd).c.context, pair.number());
         let c =
             ibv_qp { context, qp_context, pd, send_cq, recv_cq, srq, qp_num, qp_type, ..Default::default() };
-        let _queues = queues.map(|cq| cq.users.clone());
-        Ok(give(Qp { c, pair: Arc::new(pair), made_with: *asked, timers: Mutex::new([14, 12]), _queues }))
+        let always = [&queues[0].users, &queues[1].users, &(*pd).users];
+        let _used = always.into_iter().chain(srq.as_ref().map(|srq| &srq.users)).cloned().collect();
+        Ok(give(Qp { c, pair: Arc::new(pair), made_with: *asked, timers: Mutex::new([14, 12]), _used }))
     })
 }
 
@@ -67,8 +69,26 @@ fn not_ready_delay(code: u8) -> Duration {
     Duration::from_micros(if code % 2 == 1 && code > 1 { 15 } else { 10 } << (code / 2))
 }
 
+/// The attributes that a change of state must bring.
+fn required(kind: u32, from: State, to: State) -> c_int {
+    let reliable = |mask| if kind == IBV_QPT_RC { mask } else { 0 };
+    match (from, to, kind) {
+        (State::Reset, State::Init, IBV_QPT_UD) => IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY,
+        (State::Reset, State::Init, _) => IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
+        (State::Init, State::ReadyToReceive, IBV_QPT_RC | IBV_QPT_UC) => {
+            let path = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
+            path | reliable(IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)
+        }
+        (State::ReadyToReceive, State::ReadyToSend, _) => {
+            IBV_QP_SQ_PSN
+                | reliable(IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC)
+        }
+        _ => 0,
+    }
+}
+
 #[unsafe(no_mangle)]
-unsafe extern "C" fn rdmalab_ibv_modify_qp(qp: *mut Qp, new: &ibv_qp_attr, mask: c_int) -> c_int {
+pub unsafe extern "C" fn rdmalab_ibv_modify_qp(qp: *mut Qp, new: &ibv_qp_attr, mask: c_int) -> c_int {
     or_number(|| {
         let (has, pair) = (|flag| mask & flag != 0, &given(qp)?.pair);
         require(!has(IBV_QP_ALT_PATH | IBV_QP_CAP | IBV_QP_RATE_LIMIT), EOPNOTSUPP)?;
@@ -112,6 +132,8 @@ unsafe extern "C" fn rdmalab_ibv_modify_qp(qp: *mut Qp, new: &ibv_qp_attr, mask:
                 _ => {}
             }
         }
+        let is_roce = (*(*qp).c.pd).context().device.transport() == Transport::Roce;
+        require(!is_roce || required((*qp).c.qp_type, pair.state(), state) & !mask == 0, EINVAL)?;
         attributes.peer = peer;
         pair.modify(state, &attributes)?;
         *lock(&(*qp).timers) = timers;

@@ -6,7 +6,6 @@ use libc::{EINVAL, EOPNOTSUPP};
 use rdmalab::verbs::{Destination, Operation, ReceiveRequest, Remote, SendRequest, Slice};
 
 use super::abi::*;
-use super::device::MAX_SLICES;
 use super::pair::Qp;
 use super::resources::{Ah, Srq};
 use crate::boundary::*;
@@ -14,8 +13,9 @@ use crate::boundary::*;
 /// A queue key with this bit stands for the sender's own.
 const OWN_KEY: u32 = 1 << 31;
 
-unsafe fn slices(list: *const ibv_sge, count: u32) -> Outcome<Vec<Slice>> {
-    require(count <= MAX_SLICES, EINVAL)?;
+/// Like an adapter's, a queue has room for one piece even if none was asked for.
+unsafe fn slices(list: *const ibv_sge, count: u32, most: u32) -> Outcome<Vec<Slice>> {
+    require(count <= most.max(1), EINVAL)?;
     Ok(items(list, count as usize)
         .iter()
         .map(|it| Slice { key: it.lkey, address: it.addr, length: it.length })
@@ -39,8 +39,11 @@ unsafe fn send(qp: &Qp, work: &ibv_send_wr) -> Outcome {
         IBV_WR_ATOMIC_FETCH_AND_ADD => Operation::FetchAdd(target, first),
         _ => return Err(Errno(EOPNOTSUPP)),
     };
-    let (mut slices, mut inline) = (slices(work.sg_list, work.num_sge)?, Vec::new());
+    let cap = qp.made_with.cap;
+    let (mut slices, mut inline) = (slices(work.sg_list, work.num_sge, cap.max_send_sge)?, Vec::new());
     if has(IBV_SEND_INLINE) && matches!(operation, Operation::Send | Operation::Write(_)) {
+        let length: u64 = slices.iter().map(|slice| u64::from(slice.length)).sum();
+        require(length <= cap.max_inline_data.into(), EINVAL)?;
         slices
             .drain(..)
             .for_each(|slice| inline.extend(items(slice.address as *const u8, slice.length as usize)));
@@ -77,7 +80,9 @@ pub unsafe extern "C" fn post_send(qp: &Qp, work: *mut ibv_send_wr, bad: *mut *m
 
 pub unsafe extern "C" fn post_recv(qp: &Qp, work: *mut ibv_recv_wr, bad: *mut *mut ibv_recv_wr) -> c_int {
     each(work, bad, |work| {
-        qp.pair.post_receive(ReceiveRequest::new(work.wr_id, &slices(work.sg_list, work.num_sge)?))?;
+        require(qp.c.srq.is_null(), EINVAL)?;
+        let slices = slices(work.sg_list, work.num_sge, qp.made_with.cap.max_recv_sge)?;
+        qp.pair.post_receive(ReceiveRequest::new(work.wr_id, &slices))?;
         Ok(work.next)
     })
 }
@@ -88,7 +93,8 @@ pub unsafe extern "C" fn post_srq_recv(
     bad: *mut *mut ibv_recv_wr,
 ) -> c_int {
     each(work, bad, |work| {
-        srq.queue.post_receive(ReceiveRequest::new(work.wr_id, &slices(work.sg_list, work.num_sge)?))?;
+        let slices = slices(work.sg_list, work.num_sge, srq.attributes.max_sge)?;
+        srq.queue.post_receive(ReceiveRequest::new(work.wr_id, &slices))?;
         Ok(work.next)
     })
 }

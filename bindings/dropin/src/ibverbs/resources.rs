@@ -2,8 +2,9 @@
 
 use std::ffi::c_int;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
-use libc::EINVAL;
+use libc::{EBUSY, EINVAL};
 use rdmalab::verbs::{Access, MemoryRegion, ProtectionDomain, SharedReceiveQueue};
 
 use super::abi::*;
@@ -14,20 +15,24 @@ use crate::boundary::*;
 pub struct Pd {
     pub c: ibv_pd,
     pub domain: ProtectionDomain,
+    /// Each object in the domain holds a copy.
+    pub users: Arc<()>,
 }
 
 #[repr(C)]
-struct Mr(ibv_mr, MemoryRegion);
+pub struct Mr(ibv_mr, MemoryRegion, Arc<()>);
 
 #[repr(C)]
 pub struct Srq {
     c: ibv_srq,
     pub queue: SharedReceiveQueue,
-    attributes: ibv_srq_attr,
+    pub attributes: ibv_srq_attr,
+    pub users: Arc<()>,
+    _domain: Arc<()>,
 }
 
 #[repr(C)]
-pub struct Ah(ibv_ah, pub SocketAddr);
+pub struct Ah(ibv_ah, pub SocketAddr, Arc<()>);
 
 pub const RIGHTS: [(u32, Access); 4] = [
     (IBV_ACCESS_LOCAL_WRITE, Access::LOCAL_WRITE),
@@ -56,13 +61,28 @@ pub extern "C" fn rdmalab_ibv_alloc_pd(context: &Context) -> *mut Pd {
         Ok(give(Pd {
             c: ibv_pd { context: context.raw(), handle: 0 },
             domain: context.device.protection_domain(),
+            users: Arc::default(),
         }))
     })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn rdmalab_ibv_dealloc_pd(pd: *mut Pd) -> c_int {
-    or_number(|| destroy(pd))
+pub unsafe extern "C" fn rdmalab_ibv_dealloc_pd(pd: *mut Pd) -> c_int {
+    or_number(|| require(Arc::strong_count(&given(pd)?.users) == 1, EBUSY).and_then(|()| destroy(pd)))
+}
+
+/// Brings the pages in, as an adapter's driver does. That refuses memory on which we would crash later.
+unsafe fn is_usable(start: Opaque, length: usize, is_written: bool) -> bool {
+    let before = start.addr() % libc::sysconf(libc::_SC_PAGESIZE) as usize;
+    let (start, length) = (start.wrapping_byte_sub(before), length.saturating_add(before));
+    let advice = if is_written { libc::MADV_POPULATE_WRITE } else { libc::MADV_POPULATE_READ };
+    // Linux before 5.14 lacks this advice, and can only say whether the pages are mapped.
+    let is_known = libc::madvise(start, 0, advice) == 0;
+    0 == if is_known {
+        libc::madvise(start, length, advice)
+    } else {
+        libc::msync(start, length, libc::MS_ASYNC)
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -76,15 +96,12 @@ unsafe extern "C" fn rdmalab_ibv_reg_mr_iova2(
     or_null(|| {
         let writes = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
         require(flags & writes == 0 || flags & IBV_ACCESS_LOCAL_WRITE != 0, EINVAL)?;
-        // An adapter's driver would refuse memory that is not mapped, where we would crash later.
-        let before = addr.addr() % libc::sysconf(libc::_SC_PAGESIZE) as usize;
-        let is_mapped =
-            libc::msync(addr.wrapping_byte_sub(before), length.saturating_add(before), libc::MS_ASYNC) == 0;
-        require(length == 0 || is_mapped, libc::EFAULT)?;
+        require(length == 0 || is_usable(addr, length, flags & IBV_ACCESS_LOCAL_WRITE != 0), libc::EFAULT)?;
         let iova = if flags & IBV_ACCESS_ZERO_BASED != 0 { 0 } else { iova };
         let region = given(pd)?.domain.register_foreign(addr.cast(), length, iova, access(flags))?;
         let (lkey, rkey) = (region.slice(0..0).key, region.remote(0).key);
-        Ok(give(Mr(ibv_mr { context: (*pd).c.context, pd, addr, length, handle: 0, lkey, rkey }, region)))
+        let c = ibv_mr { context: (*pd).c.context, pd, addr, length, handle: 0, lkey, rkey };
+        Ok(give(Mr(c, region, (*pd).users.clone())))
     })
 }
 
@@ -100,17 +117,17 @@ unsafe extern "C" fn rdmalab_ibv_reg_mr_iova(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn rdmalab_ibv_reg_mr(pd: *mut Pd, addr: Opaque, length: usize, flags: u32) -> *mut Mr {
+pub unsafe extern "C" fn rdmalab_ibv_reg_mr(pd: *mut Pd, addr: Opaque, length: usize, flags: u32) -> *mut Mr {
     rdmalab_ibv_reg_mr_iova2(pd, addr, length, addr as u64, flags)
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn rdmalab_ibv_dereg_mr(mr: *mut Mr) -> c_int {
+pub unsafe extern "C" fn rdmalab_ibv_dereg_mr(mr: *mut Mr) -> c_int {
     or_number(|| destroy(mr))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn rdmalab_ibv_create_srq(pd: &Pd, asked: &ibv_srq_init_attr) -> *mut Srq {
+pub extern "C" fn rdmalab_ibv_create_srq(pd: &Pd, asked: &ibv_srq_init_attr) -> *mut Srq {
     or_null(|| {
         let attributes = ibv_srq_attr { srq_limit: 0, ..asked.attr };
         require((1..=MAX_DEPTH).contains(&attributes.max_wr) && attributes.max_sge <= MAX_SLICES, EINVAL)?;
@@ -120,7 +137,8 @@ extern "C" fn rdmalab_ibv_create_srq(pd: &Pd, asked: &ibv_srq_init_attr) -> *mut
             pd: pd.raw(),
             ..Default::default()
         };
-        Ok(give(Srq { c, queue: pd.domain.shared_receive_queue(attributes.max_wr), attributes }))
+        let queue = pd.domain.shared_receive_queue(attributes.max_wr);
+        Ok(give(Srq { c, queue, attributes, users: Arc::default(), _domain: pd.users.clone() }))
     })
 }
 
@@ -131,14 +149,15 @@ unsafe extern "C" fn rdmalab_ibv_query_srq(srq: &Srq, attributes: *mut ibv_srq_a
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn rdmalab_ibv_destroy_srq(srq: *mut Srq) -> c_int {
-    or_number(|| destroy(srq))
+pub unsafe extern "C" fn rdmalab_ibv_destroy_srq(srq: *mut Srq) -> c_int {
+    or_number(|| require(Arc::strong_count(&given(srq)?.users) == 1, EBUSY).and_then(|()| destroy(srq)))
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rdmalab_ibv_create_ah(pd: &Pd, path: &ibv_ah_attr) -> *mut Ah {
     or_null(|| {
-        Ok(give(Ah(ibv_ah { context: pd.c.context, pd: pd.raw(), handle: 0 }, pd.context().peer(path)?)))
+        let c = ibv_ah { context: pd.c.context, pd: pd.raw(), handle: 0 };
+        Ok(give(Ah(c, pd.context().peer(path)?, pd.users.clone())))
     })
 }
 

@@ -13,29 +13,50 @@ use crate::ibverbs::abi::*;
 use crate::ibverbs::device::{Context, context};
 use crate::ibverbs::pair::{rdmalab_ibv_create_qp, rdmalab_ibv_destroy_qp, refresh};
 use crate::ibverbs::queues::*;
-use crate::ibverbs::resources::{Pd, rdmalab_ibv_alloc_pd};
+use crate::ibverbs::resources::{Pd, rdmalab_ibv_alloc_pd, rdmalab_ibv_create_srq, rdmalab_ibv_destroy_srq};
 
 /// Passes on the `errno` that a call of ours has just set.
 fn check(has_succeeded: bool) -> Outcome {
     if has_succeeded { Ok(()) } else { Err(std::io::Error::last_os_error().into()) }
 }
 
+fn or_default(pd: *mut Pd, context: &Context) -> *mut Pd {
+    if !pd.is_null() {
+        return pd;
+    }
+    let mut default = lock(&context.default_domain);
+    *default = if default.is_null() { rdmalab_ibv_alloc_pd(context) } else { *default };
+    *default
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdmalab_rdma_create_srq(id: *mut Id, pd: *mut Pd, asked: &ibv_srq_init_attr) -> c_int {
+    or_minus_one(|| {
+        require(given(id)?.c.srq.is_null(), EINVAL)?;
+        let c = &mut (*id).c;
+        let pd = or_default(pd, given(c.verbs.cast())?);
+        c.srq = rdmalab_ibv_create_srq(given(pd)?, asked);
+        check(!c.srq.is_null()).map(|()| c.pd = pd)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdmalab_rdma_destroy_srq(id: *mut Id) {
+    rdmalab_ibv_destroy_srq(std::mem::take(&mut (*id).c.srq));
+}
+
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rdmalab_rdma_create_qp(
     id: *mut Id,
-    mut pd: *mut Pd,
+    pd: *mut Pd,
     asked: &mut ibv_qp_init_attr,
 ) -> c_int {
     or_minus_one(|| {
         require(given(id)?.c.qp.is_null() && asked.qp_type == IBV_QPT_RC, EINVAL)?;
         let c = &mut (*id).c;
         let context = given(c.verbs.cast::<Context>())?;
-        if pd.is_null() {
-            let mut default = lock(&context.default_domain);
-            *default = if default.is_null() { rdmalab_ibv_alloc_pd(context) } else { *default };
-            pd = *default;
-        }
-        let mut complete = *asked;
+        let (pd, mut complete) = (or_default(pd, context), *asked);
+        complete.srq = if asked.srq.is_null() { c.srq } else { asked.srq };
         let sides = [
             (&mut complete.send_cq, &mut c.send_cq, &mut c.send_cq_channel),
             (&mut complete.recv_cq, &mut c.recv_cq, &mut c.recv_cq_channel),
@@ -153,6 +174,7 @@ unsafe extern "C" fn rdmalab_rdma_create_ep(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rdmalab_rdma_destroy_ep(id: *mut Id) {
     rdmalab_rdma_destroy_qp(id);
+    rdmalab_rdma_destroy_srq(id);
     rdmalab_rdma_destroy_id(id);
 }
 

@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
 use std::ptr::null_mut;
+use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use libc::{EINVAL, EOPNOTSUPP};
@@ -243,27 +244,37 @@ fn device_at(wanted: IpAddr) -> Outcome<&'static Context> {
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rdmalab_rdma_bind_addr(id: *mut Id, address: Opaque) -> c_int {
-    or_minus_one(|| {
-        let mut local = read_address(address)?;
-        let context = device_at(local.ip())?;
-        let listener = context.device.listen(local.port())?;
-        local.set_port(listener.port());
-        Id::place(id, context, local, None);
-        lock(&(*id).state).reserved = Some(listener);
-        Ok(())
-    })
+    or_minus_one(|| bind(id, read_address(address)?))
+}
+
+unsafe fn bind(id: *mut Id, mut local: SocketAddr) -> Outcome {
+    let context = device_at(local.ip())?;
+    let listener = context.device.listen(local.port())?;
+    local.set_port(listener.port());
+    Id::place(id, context, local, None);
+    lock(&(*id).state).reserved = Some(listener);
+    Ok(())
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rdmalab_rdma_listen(id: *mut Id) -> c_int {
     or_minus_one(|| {
-        let mut state = lock(&given(id)?.state);
+        if given(id)?.c.verbs.is_null() {
+            bind(id, SocketAddr::new(context(&[])?.device.address().ip(), 0))?;
+        }
+        let mut state = lock(&(*id).state);
         let listener = state.reserved.take().ok_or(Errno(EINVAL))?;
         (state.source_watch, state.listener) =
             (Some(state.sources.watch(listener.request_fd()?, 1)?), Some(listener));
         drop(state);
         Id::join_channel(id)
     })
+}
+
+/// Tells a process's clients apart. The transport picks the port on the wire, and does not say which.
+fn client_port() -> u16 {
+    static NEXT: AtomicU16 = AtomicU16::new(0);
+    0xc000 | NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
 /// Where to open the device to reach `peer`. On loopback the peer's own address is left for it.
@@ -300,7 +311,7 @@ pub unsafe extern "C" fn rdmalab_rdma_resolve_addr(
         Id::place(
             id,
             context,
-            SocketAddr::new(own, state.reserved.take().map_or(0, |it| it.port())),
+            SocketAddr::new(own, state.reserved.take().map_or_else(client_port, |it| it.port())),
             Some(peer),
         );
         match own.is_ipv4() == peer.is_ipv4() && (peer.ip().is_loopback() || !own.is_loopback()) {
