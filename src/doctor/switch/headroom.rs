@@ -63,7 +63,8 @@ pub(crate) fn headroom(link: &Link, chip: Chip) -> Headroom {
         Chip::Spectrum4 | Chip::Spectrum5 => (3.0, 15.0 * gbps),
     };
     let (small, large) = (link.small_packets, link.lossless_mtu as f64);
-    let small_bytes = SMALLEST_FRAME * small / (SMALLEST_FRAME * small + large * (1.0 - small));
+    // SONiC weighs by the smallest packet over the mean one, which is above their true share of the bytes.
+    let small_bytes = SMALLEST_FRAME / (SMALLEST_FRAME * small + large * (1.0 - small));
     let flight = link.port_mtu as f64 + cable + MAC_AND_PHY_BYTES + peer + tiles;
     let total = ((large + flight * (1.0 + small_bytes * (factor - 1.0))) / KIB).ceil() as u64 * KIB as u64;
     let [cable, peer_response, switch_delay] =
