@@ -69,6 +69,8 @@ def test_errors_and_warnings_are_the_commands_own():
 
 
 def test_other_threads_go_on_during_a_run_and_ctrl_c_stops_it():
+    # A job in the background starts with Ctrl-C ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # The timer needs the GIL, and the run would take days.
     threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
