@@ -9,6 +9,8 @@ use crate::units::{Length, Rate};
 const KIB: f64 = 1024.0;
 const METRES_PER_SECOND: f64 = 1.98e8;
 const MAC_AND_PHY_BYTES: f64 = 0.8 * KIB;
+/// Added to a figure that is well below the worst case.
+const MARGIN: u64 = 2048;
 const SMALLEST_FRAME: f64 = 64.0;
 /// From each rate in Gb/s on, the quanta of 64 bytes that IEEE 802.3 lets a peer take to obey a pause.
 const PEER_QUANTA: [(f64, f64); 7] =
@@ -66,7 +68,9 @@ pub(crate) fn headroom(link: &Link, chip: Chip) -> Headroom {
     // SONiC weighs by the smallest packet over the mean one, which is above their true share of the bytes.
     let small_bytes = SMALLEST_FRAME / (SMALLEST_FRAME * small + large * (1.0 - small));
     let flight = link.port_mtu as f64 + cable + MAC_AND_PHY_BYTES + peer + tiles;
-    let total = ((large + flight * (1.0 + small_bytes * (factor - 1.0))) / KIB).ceil() as u64 * KIB as u64;
+    let rounded =
+        |share: f64| ((large + flight * (1.0 + share * (factor - 1.0))) / KIB).ceil() as u64 * KIB as u64;
+    let total = rounded(small_bytes) + if rounded(small_bytes) + MARGIN < rounded(1.0) { MARGIN } else { 0 };
     let [cable, peer_response, switch_delay] =
         [cable, peer, MAC_AND_PHY_BYTES + tiles].map(|bytes| bytes as u64);
     let packets = link.port_mtu + link.lossless_mtu;
