@@ -5,42 +5,21 @@ use crate::scenario::fabric::CongestionControl;
 use crate::scenario::uet::operation_of;
 use crate::sim::nic::UetHeader;
 use crate::sim::packet::Packet;
-use crate::transport::uet::{Control, Echo, Mode, NackCode, Opcode, Operation, Request};
+use crate::transport::uet::on_wire::{
+    CLOSE, CREDIT_REQUEST, MARKED, PROBE, SUCCESS, SYN_OFFSET, acknowledgement, answer_flags, blank, flag,
+    request_flags,
+};
+use crate::transport::uet::{Control, Mode, NackCode, Opcode, Operation, Request};
 use crate::wire::Frame;
 use crate::wire::uet::{PORT, Pds, Ses};
 
-const MARKED: u8 = 0x20;
-/// The same bit, in a control packet.
-const ORDERED: u8 = 0x20;
-const ACK_REQUESTED: u8 = 0x08;
-/// The same bit, in an ACK.
-const ANSWERS_PROBE: u8 = 0x08;
-const SYN: u8 = 0x04;
-/// Under SYN, the bits of the destination field that hold the distance from the first PSN.
-const SYN_OFFSET: u16 = 0xfff;
-
-/// Types of control packet.
-const CLOSE: u8 = 4;
-const PROBE: u8 = 6;
-const CREDIT_REQUEST: u8 = 8;
-
-const SUCCESS: u8 = 1;
-
-fn flag(is_set: bool, mask: u8) -> u8 {
-    if is_set { mask } else { 0 }
-}
-
 fn pds_of(request: &Request, kind: u8, next: u8) -> Pds {
     let pds = Pds { kind, next, psn: request.psn, credit_target: request.credit_target, ..Pds::default() };
-    let flags = flag(request.retransmitted, Pds::RETRANSMITTED);
     if !pds.has_context() {
-        return Pds { flags, ..pds };
+        return Pds { flags: flag(request.retransmitted, Pds::RETRANSMITTED), ..pds };
     }
     Pds {
-        flags: flags
-            | flag(request.ack_requested, ACK_REQUESTED)
-            | flag(request.syn, SYN)
-            | flag(kind == Pds::CONTROL && request.mode == Mode::Rod, ORDERED),
+        flags: request_flags(request, kind),
         source: request.source,
         destination: request.destination & if request.syn { SYN_OFFSET } else { u16::MAX },
         ..pds
@@ -102,25 +81,9 @@ fn opcode(opcode: Opcode, is_tagged: bool, mode: Mode) -> (u8, u8) {
     (Ses::REQUEST, if is_tagged { tagged } else { plain })
 }
 
-fn answer_flags(marked: bool, echo: Echo) -> u8 {
-    flag(marked, MARKED)
-        | flag(echo == Echo::Retransmission, Pds::RETRANSMITTED)
-        | flag(echo == Echo::Probe, ANSWERS_PROBE)
-}
-
 pub(super) fn control(sender: &Sender<'_>, packet: &Packet, control: &Control) -> Frame {
-    let blank = |kind, destination, psn| Pds { kind, destination, psn, ..Pds::default() };
     let pds = match *control {
-        // The wire counts from the last PSN that has come, and the transport from the first that has not.
-        Control::Ack(ack) => Pds {
-            flags: answer_flags(ack.marked, ack.echo),
-            psn_offset: ack.answered_offset.wrapping_add(1) as u16,
-            source: ack.source,
-            sack_offset: ack.sack_offset.wrapping_add(1) as u16,
-            sack: u64::from_le_bytes(ack.sack),
-            state: u64::from(ack.received_bytes & 0xff_ffff) << 16 | u64::from(ack.out_of_order),
-            ..blank(Pds::ACK_WITH_STATE, ack.destination, ack.expected.wrapping_sub(1))
-        },
+        Control::Ack(ack) => acknowledgement(&ack),
         Control::Nack(nack) => Pds {
             flags: flag(nack.marked, MARKED)
                 | flag(sender.plan.fabric.uet.delivery == Mode::Rudi, Pds::FOR_RUDI),

@@ -7,6 +7,7 @@ mod config;
 mod endpoint;
 mod entropy;
 mod header;
+pub(crate) mod on_wire;
 mod pds;
 mod ses;
 #[cfg(test)]

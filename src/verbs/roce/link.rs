@@ -7,6 +7,7 @@ use std::net::SocketAddr;
 use super::codec;
 use super::window::Window;
 use crate::congestion::Controller;
+use crate::transport::ib::on_wire;
 use crate::transport::ib::{self, Atomic, Completion, Failure, Opcode, Packet, Place, Syndrome};
 use crate::units::{Rate, Span, Time};
 use crate::verbs::engine::udp::Outlet;
@@ -174,7 +175,7 @@ impl Link {
             (packet.opcode, arrival.headers.aeth)
         {
             self.transport
-                .retune(|config| config.not_ready_delay = codec::not_ready_delay(aeth.syndrome & 31));
+                .retune(|config| config.not_ready_delay = on_wire::not_ready_delay(aeth.syndrome & 31));
         }
         let mut memory = Memory {
             pair,

@@ -16,6 +16,7 @@ use super::engine::system::Interest;
 use super::engine::udp::{self, Datagram, Inlet, Outlet};
 use super::engine::{Driver, Hub, Send, invalid, unsupported};
 use super::{Destination, DeviceConfig, Operation, Service, State, Work};
+use crate::transport::ib::on_wire;
 use crate::units::{Span, Time};
 use crate::wire::rdma::ROCE_PORT;
 use crate::wire::{cm, socket};
@@ -141,7 +142,7 @@ fn receive(links: &mut Links, manager: &mut Manager, hub: &mut Hub, now: Time, d
     if headers.bth.opcode.is_cnp() {
         return;
     }
-    let Some(packet) = codec::packet(&headers, payload.len() as u16) else {
+    let Some(packet) = on_wire::packet(&headers, payload.len() as u16) else {
         return hub.shared.counters.malformed += 1;
     };
     let pair = hub.pairs.get_mut(&number).filter(|pair| {

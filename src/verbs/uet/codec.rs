@@ -3,24 +3,17 @@
 //! Public sources leave some things open, and these are our own choices: the job id extends the message id to
 //! 32 bits, resource index 1 marks a restarted send, and a NACK's vendor code tells two refusals apart.
 
+use crate::transport::uet::on_wire::{
+    ACK_REQUESTED, ANSWERS_PROBE, CLOSE, MARKED, ORDERED, PROBE, SUCCESS, SYN, SYN_OFFSET, acknowledgement,
+    blank, request_flags,
+};
 use crate::transport::uet::{
     Ack, Control, Echo, Extent, Mode, Nack, NackCode, Opcode, Operation, Request, Ses, Transmit,
 };
 use crate::wire::uet::{self as wire, Pds};
 
-const MARKED: u8 = 0x20;
-/// The same bit, in a control packet.
-const ORDERED: u8 = 0x20;
-const ACK_REQUESTED: u8 = 0x08;
-/// The same bit, in an ACK.
-const ANSWERS_PROBE: u8 = 0x08;
-const SYN: u8 = 0x04;
-const SYN_OFFSET: u16 = 0xfff;
-const CLOSE: u8 = 4;
-const PROBE: u8 = 6;
 const RESTARTED: u16 = 1;
 const WITH_DATA: u8 = 2;
-const SUCCESS: u8 = 1;
 
 /// Each with its plain and its tagged code.
 const OPCODES: [(Opcode, [u8; 2]); 8] = [
@@ -44,15 +37,8 @@ const NACKS: [(NackCode, (u8, u8)); 6] = [
     (NackCode::BadAddress, (0, 2)),
 ];
 
-fn flag(is_set: bool, mask: u8) -> u8 {
-    if is_set { mask } else { 0 }
-}
-
 fn request_to_wire(request: &Request, kind: u8, next: u8) -> Pds {
-    let flags = flag(request.retransmitted, Pds::RETRANSMITTED)
-        | flag(request.ack_requested, ACK_REQUESTED)
-        | flag(request.syn, SYN)
-        | flag(kind == Pds::CONTROL && request.mode == Mode::Rod, ORDERED);
+    let flags = request_flags(request, kind);
     let Request { psn, source, destination, .. } = *request;
     Pds { kind, next, flags, psn, source, destination, ..Pds::default() }
 }
@@ -131,20 +117,8 @@ pub(super) fn ses_from_wire(header: &wire::Ses, payload: u16) -> Option<Ses> {
 
 /// `None` for what belongs to credits and RUDI, which are not used on sockets.
 pub(super) fn control_to_wire(control: &Control) -> Option<Pds> {
-    let blank = |kind, destination, psn| Pds { kind, destination, psn, ..Pds::default() };
     Some(match *control {
-        // The wire counts from the last PSN that has come, and the transport from the first that has not.
-        Control::Ack(ack) => Pds {
-            flags: flag(ack.marked, MARKED)
-                | flag(ack.echo == Echo::Retransmission, Pds::RETRANSMITTED)
-                | flag(ack.echo == Echo::Probe, ANSWERS_PROBE),
-            psn_offset: ack.answered_offset.wrapping_add(1) as u16,
-            source: ack.source,
-            sack_offset: ack.sack_offset.wrapping_add(1) as u16,
-            sack: u64::from_le_bytes(ack.sack),
-            state: u64::from(ack.received_bytes & 0xff_ffff) << 16 | u64::from(ack.out_of_order),
-            ..blank(Pds::ACK_WITH_STATE, ack.destination, ack.expected.wrapping_sub(1))
-        },
+        Control::Ack(ack) => acknowledgement(&ack),
         Control::Nack(Nack { destination, psn, code, .. }) => {
             let is_same = |known: &NackCode| std::mem::discriminant(known) == std::mem::discriminant(&code);
             let (_, (nack_code, vendor_code)) = *NACKS.iter().find(|(known, _)| is_same(known))?;
