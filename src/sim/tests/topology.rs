@@ -1,0 +1,42 @@
+//! Random topologies. All have the hosts `h0` to `h2`.
+
+use super::draft::{Draft, Promise};
+
+/// Shortest paths cannot deadlock on these, and each host has one cable.
+const TREES: &[&str] = &[
+    "kind = 'star'; hosts = 6",
+    "kind = 'leaf-spine'; leaves = 3; spines = 2; hosts_per_leaf = 3",
+    "kind = 'leaf-spine'; leaves = 2; spines = 4; hosts_per_leaf = 3; uplink_rate = '40G'",
+    "kind = 'leaf-spine'; leaves = 4; spines = 3; hosts_per_leaf = 1",
+    "kind = 'fat-tree'; hosts = 16",
+    "kind = 'fat-tree'; hosts = 12; oversubscription = 2; uplink_rate = '800G'",
+    "kind = 'rail'; servers = 3; gpus_per_server = 2",
+    "kind = 'rail'; servers = 4; gpus_per_server = 2; rail_optimised = false; hosts_per_leaf = 4; spines = 1",
+];
+
+const CYCLIC: &[&str] = &[
+    "kind = 'ring'; switches = 5",
+    "kind = 'torus'; dimensions = [3, 3]",
+    "kind = 'dragonfly'; groups = 3; switches_per_group = 2; hosts_per_switch = 2",
+];
+
+const MULTI_HOMED: &[&str] = &[
+    "kind = 'rail'; servers = 2; gpus_per_server = 3; planes = 2; scale_up_delay = '20ns'",
+    "kind = 'custom'; links = [{a = 'h0', b = 'h1'}, {a = 'h1', b = 'h2'}, {a = 'h0', b = 'h2'}, {a = 'h0', b = 'h1'}]",
+    "kind = 'custom'; switches = ['s0', 's1']; links = [{a = 'h0', b = 's0'}, {a = 'h0', b = 's1', rate = '25G'}, \
+     {a = 'h1', b = 's0', delay = '40us'}, {a = 'h2', b = 's1'}, {a = 's0', b = 's1', delay = '3ns'}, {a = 's0', b = 's1'}]",
+];
+
+pub(super) fn write(draft: &mut Draft) {
+    draft.open("[topology]");
+    let family = draft.pick(&[TREES, TREES, TREES, TREES, CYCLIC, MULTI_HOMED]);
+    let shape = draft.write_any(family);
+    if family == CYCLIC {
+        draft.promise_at_most(Promise::NoDrops);
+    }
+    draft.note("multi-homed", family == MULTI_HOMED);
+    draft.note("switchless", shape == MULTI_HOMED[1]);
+    draft.note("has spines", shape.contains("leaf-spine") || shape.contains("fat-tree"));
+    draft.choose("rate", &["25G", "100G", "400G", "4X FDR"]);
+    draft.write_any(&["delay = 0", "delay = '100ns'", "delay = '1us'", "length = '30m'"]);
+}
