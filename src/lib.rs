@@ -41,6 +41,10 @@ pub mod verbs;
 #[doc(hidden)]
 pub mod cli;
 
+#[cfg(all(any(fuzzing, test), feature = "cli", target_os = "linux"))]
+#[doc(hidden)]
+pub mod fuzzing;
+
 /// Write a congestion controller, and run it with [`Scenario::set_congestion_controller`].
 pub mod control {
     pub use crate::congestion::plugin::{Ack, CongestionController, Connection, Hop, Limit};

@@ -6,6 +6,8 @@ mod doctor;
 mod editors;
 mod example;
 mod fabric;
+#[cfg(all(any(fuzzing, test), feature = "cli", target_os = "linux"))]
+pub(crate) mod fuzzing;
 mod import;
 mod link;
 mod output;
@@ -100,10 +102,7 @@ pub(crate) fn capture(arguments: Vec<OsString>) -> Result<(String, Vec<String>)>
             "the command's --help lists its options",
         )
     })?;
-    output::CAPTURED.set(Some(Default::default()));
-    let result = execute(arguments.command);
-    let captured = output::CAPTURED.take().unwrap_or_default();
-    result.map(|_| captured)
+    output::captured(|| execute(arguments.command))
 }
 
 /// This same command, as another process.

@@ -7,7 +7,16 @@ use crate::error::{Error, Result, printable};
 
 thread_local! {
     /// While set, it takes the output and the warnings.
-    pub(super) static CAPTURED: RefCell<Option<(String, Vec<String>)>> = const { RefCell::new(None) };
+    static CAPTURED: RefCell<Option<(String, Vec<String>)>> = const { RefCell::new(None) };
+}
+
+/// Does `work` on this thread, and gives its output and its warnings.
+#[cfg(any(feature = "python", all(any(fuzzing, test), target_os = "linux")))]
+pub(super) fn captured<T>(work: impl FnOnce() -> Result<T>) -> Result<(String, Vec<String>)> {
+    CAPTURED.set(Some(Default::default()));
+    let result = work();
+    let captured = CAPTURED.take().unwrap_or_default();
+    result.map(|_| captured)
 }
 
 /// Writes to standard output. A reader that has gone away, as `head` does, is no failure.

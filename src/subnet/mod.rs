@@ -1,6 +1,8 @@
 //! The InfiniBand subnet manager, a state machine without I/O, and the two fabrics that it can drive.
 
 mod discovery;
+#[cfg(all(any(fuzzing, test), feature = "cli", target_os = "linux"))]
+pub(crate) mod fuzzing;
 mod ibsim;
 mod manager;
 mod memory;

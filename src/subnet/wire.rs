@@ -18,7 +18,7 @@ const SUBNET_PREFIX: u64 = 0xfe80 << 48;
 const STATUS_MASK: u16 = 0x7fff;
 
 /// Offsets in the packet.
-mod packet {
+pub(super) mod packet {
     pub const STATUS: usize = 4;
     pub const HOP_COUNT: usize = 7;
     /// The lower half of the transaction ID. The kernel owns the upper.
@@ -31,7 +31,7 @@ mod packet {
 }
 
 /// Offsets in the attributes.
-mod field {
+pub(super) mod field {
     pub const NODE_TYPE: usize = 2;
     pub const PORT_COUNT: usize = 3;
     pub const NODE_GUID: usize = 12;

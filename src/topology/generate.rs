@@ -3,8 +3,9 @@
 use super::{Cable, NodeId, NodeKind, Topology};
 use crate::error::{Error, Result};
 
-pub(crate) const MAX_HOSTS: u64 = 1 << 20;
-pub(crate) const MAX_LINKS: u64 = 1 << 22;
+/// A fuzzer would spend its time on building huge, valid topologies.
+pub(crate) const MAX_HOSTS: u64 = if cfg!(fuzzing) { 1 << 9 } else { 1 << 20 };
+pub(crate) const MAX_LINKS: u64 = if cfg!(fuzzing) { 1 << 11 } else { 1 << 22 };
 pub(crate) const MAX_PORTS: u64 = 16_384;
 
 /// The cables to hosts, and those between switches.

@@ -36,6 +36,8 @@ mod config;
 mod connection;
 mod device;
 mod engine;
+#[cfg(all(any(fuzzing, test), feature = "cli"))]
+pub(crate) mod fuzzing;
 mod iwarp;
 mod memory;
 mod queue_pair;

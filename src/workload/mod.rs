@@ -17,7 +17,7 @@ pub(crate) use sizes::SizeDistribution;
 use crate::topology::{NodeId, Topology};
 use crate::units::{Rate, Span, Time};
 
-pub(crate) const MAX_FLOWS: u64 = 20_000_000;
+pub(crate) const MAX_FLOWS: u64 = if cfg!(fuzzing) { 20_000 } else { 20_000_000 };
 
 /// An index into [`Workload::flows`].
 pub(crate) type FlowId = u32;

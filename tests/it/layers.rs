@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-const ORDER: [&str; 22] = [
+const ORDER: [&str; 23] = [
     "error",
     "files",
     "random",
@@ -25,6 +25,7 @@ const ORDER: [&str; 22] = [
     "verbs",
     "cli",
     "python",
+    "fuzzing",
 ];
 
 fn source_of(path: &Path) -> String {

@@ -120,6 +120,13 @@ impl Handle {
         self.core.lock()
     }
 
+    /// From now on only callers drive the device, so the same calls have the same effect.
+    #[cfg(all(any(fuzzing, test), feature = "cli"))]
+    pub fn dismiss_thread(&self) {
+        self.core.is_closing.store(true, Relaxed);
+        self.core.bell.ring();
+    }
+
     /// The caller will poll again soon, so the thread need not compete with it.
     pub fn attend(&self) {
         self.core.is_attended.store(true, Relaxed);

@@ -179,6 +179,12 @@ impl Shared {
         Time((self.opened.elapsed().as_nanos() as u64).saturating_mul(1000))
     }
 
+    /// Moves the clock on.
+    #[cfg(all(any(fuzzing, test), feature = "cli"))]
+    pub fn skip(&mut self, time: std::time::Duration) {
+        self.opened -= time;
+    }
+
     pub fn next_serial(&mut self) -> u32 {
         self.serial = self.serial.wrapping_add(1);
         self.serial

@@ -32,6 +32,13 @@ impl Secrets {
         })
     }
 
+    /// For as many numbers as a short exchange needs.
+    #[cfg(all(any(fuzzing, test), feature = "cli"))]
+    pub fn make_predictable(&mut self, seed: u64) {
+        let mut random = crate::random::Random::new(seed, "secrets", 0);
+        self.0 = (0..64).map(|_| random.bits() as u32).collect();
+    }
+
     pub fn wide(&mut self) -> u64 {
         u64::from(self.next()) << 32 | u64::from(self.next())
     }

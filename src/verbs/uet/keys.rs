@@ -41,7 +41,10 @@ impl Keys {
     /// Reads lines of a slot, 0 or 1, and 64 hexadecimal digits. The last key sends. A bare key is in slot 0,
     /// and `#` starts a comment. Errors never quote the file.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let text = Text::read(path.as_ref())?;
+        Self::parse(&Text::read(path.as_ref())?)
+    }
+
+    pub(crate) fn parse(text: &Text) -> Result<Self, Error> {
         let mut keys = Self { slots: [None; 2], sending: false };
         for line in text.lines() {
             let error =

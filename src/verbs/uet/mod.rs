@@ -5,7 +5,7 @@ mod codec;
 mod inbound;
 mod keys;
 mod outbound;
-mod security;
+pub(super) mod security;
 mod station;
 
 use std::io;

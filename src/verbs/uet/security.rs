@@ -26,7 +26,7 @@ const SKEW_SECONDS: u64 = 60;
 const WINDOW: u64 = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Refusal {
+pub(in crate::verbs) enum Refusal {
     Unauthentic,
     Replayed,
 }
@@ -85,7 +85,7 @@ impl Seen {
     }
 }
 
-pub(super) struct Security {
+pub(in crate::verbs) struct Security {
     keys: Keys,
     source: u32,
     sequence: u64,

@@ -1,0 +1,82 @@
+//! What `fuzz/` calls. It is compiled only for fuzzing and for tests, and is no part of the API.
+
+mod readers;
+#[cfg(test)]
+mod tests;
+mod words;
+
+use readers::Reader;
+
+/// Something that must take any bytes without a panic, a hang or a flood of memory.
+pub struct Target {
+    name: &'static str,
+    kind: Kind,
+}
+
+enum Kind {
+    /// Those that `tests/samples/readers.txt` lists under the target's name. The input's first byte picks one.
+    Readers,
+    /// A function, and its seeds.
+    Direct(fn(&[u8]) -> bool, fn() -> Vec<Vec<u8>>),
+}
+
+const fn readers(name: &'static str) -> Target {
+    Target { name, kind: Kind::Readers }
+}
+
+const fn direct(name: &'static str, feed: fn(&[u8]) -> bool, seeds: fn() -> Vec<Vec<u8>>) -> Target {
+    Target { name, kind: Kind::Direct(feed, seeds) }
+}
+
+static TARGETS: &[Target] = &[
+    readers("scenario"),
+    readers("run"),
+    readers("tables"),
+    readers("ns3"),
+    readers("htsim"),
+    readers("traces"),
+    readers("dumps"),
+    readers("switch"),
+    readers("budget"),
+    readers("doctor"),
+    readers("stored"),
+    readers("capture"),
+    direct("words", words::feed, words::seeds),
+    direct("smp", crate::subnet::fuzzing::feed, crate::subnet::fuzzing::seeds),
+    direct("roce", crate::verbs::fuzzing::roce, crate::verbs::fuzzing::seeds),
+    direct("iwarp", crate::verbs::fuzzing::iwarp, crate::verbs::fuzzing::seeds),
+    direct("uet", crate::verbs::fuzzing::uet, crate::verbs::fuzzing::seeds),
+];
+
+impl Target {
+    /// Panics with the names of all targets if there is no such one.
+    pub fn named(name: &str) -> &'static Self {
+        TARGETS.iter().find(|target| target.name == name).unwrap_or_else(|| {
+            panic!("the targets are {:?}", TARGETS.iter().map(|target| target.name).collect::<Vec<_>>())
+        })
+    }
+
+    /// Says whether the input was taken as valid.
+    pub fn feed(&self, input: &[u8]) -> bool {
+        match (&self.kind, input) {
+            (Kind::Direct(feed, _), _) => feed(input),
+            (Kind::Readers, [choice, content @ ..]) => Reader::with_all(self.name, |readers| {
+                readers[usize::from(choice.wrapping_sub(b'0')) % readers.len()].feed(content)
+            }),
+            (Kind::Readers, []) => false,
+        }
+    }
+
+    /// Valid inputs to start from.
+    pub fn seeds(&self) -> Vec<Vec<u8>> {
+        match self.kind {
+            Kind::Direct(_, seeds) => seeds(),
+            Kind::Readers => Reader::with_all(self.name, |readers| {
+                let seeds = |(reader, choice): (&Reader, u8)| {
+                    reader.seeds().into_iter().map(move |seed| [vec![choice], seed].concat())
+                };
+                readers.iter().zip(b'0'..).flat_map(seeds).collect()
+            }),
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! Keeps every target working, and every fault that one has found mended.
+
+use std::path::Path;
+
+use super::*;
+
+#[test]
+fn every_target_takes_its_seeds() {
+    for target in TARGETS {
+        // The run of one example shows that the target works, and other tests run them all.
+        let most = if target.name == "run" { 2 } else { usize::MAX };
+        for seed in target.seeds().iter().take(most) {
+            assert!(target.feed(seed), "{} refuses {}", target.name, String::from_utf8_lossy(seed));
+        }
+    }
+}
+
+#[test]
+fn no_find_breaks_its_target_again() {
+    let finds = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/finds");
+    for path in finds.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+        let (target, _) = path.file_name().unwrap().to_str().unwrap().split_once('-').unwrap();
+        let input = std::fs::read(&path).unwrap();
+        assert!(
+            std::panic::catch_unwind(|| Target::named(target).feed(&input)).is_ok(),
+            "{}",
+            path.display()
+        );
+    }
+}
