@@ -7,9 +7,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toml::Table;
 
+use super::choices::choices;
 use super::document::{Document, join};
-use super::fabric::choices;
 use super::faults::Loss;
+use super::rules::Keyed;
 use super::signal::Signal;
 use super::values::Names;
 use crate::error::{Error, Result};
@@ -17,9 +18,6 @@ use crate::phy::budget::Budget;
 use crate::phy::fec::Code;
 use crate::topology::{End, Selector, Topology};
 use crate::units::{Rate, Span};
-
-/// On failure, the key at fault and the error.
-pub(super) type Keyed<T> = std::result::Result<T, (&'static str, Error)>;
 
 const COMMON: [&str; 3] = ["kind", "start", "duration"];
 const LINK_KEYS: [&str; 2] = ["link", "switch"];
@@ -64,11 +62,11 @@ pub(super) struct Section {
     pub duration: Option<Span>,
 }
 
-fn out_of_range<T>(key: &'static str, range: &str) -> Keyed<T> {
+fn out_of_range<T>(key: &'static str, range: &str) -> Keyed<T, &'static str> {
     Err((key, Error::input("the value is out of range", format!("give {range}"))))
 }
 
-fn within(key: &'static str, value: f64, range: RangeInclusive<f64>) -> Keyed<f64> {
+fn within(key: &'static str, value: f64, range: RangeInclusive<f64>) -> Keyed<f64, &'static str> {
     if range.contains(&value) {
         Ok(value)
     } else {
@@ -130,7 +128,7 @@ impl Section {
     }
 
     /// With a FEC mode: the signal, and how long retraining and a flap take.
-    pub fn signal(&mut self) -> Keyed<Option<(Signal, [Span; 2])>> {
+    pub fn signal(&mut self) -> Keyed<Option<(Signal, [Span; 2])>, &'static str> {
         let (Some(fec), Some(ber)) = (self.fec, self.ber) else { return Ok(None) };
         if fec == Code::None && self.burst.is_some_and(|burst| burst != 1.0) {
             return out_of_range("burst", "1 where there is no FEC");
@@ -147,7 +145,7 @@ impl Section {
         )))
     }
 
-    pub fn loss(&self) -> Keyed<Option<Loss>> {
+    pub fn loss(&self) -> Keyed<Option<Loss>, &'static str> {
         Ok(Some(match (self.probability, self.every, self.ber) {
             (Some(probability), ..) => Loss::Random(within("probability", probability, 0.0..=1.0)?),
             (_, Some(0), _) => return out_of_range("every", "1 or more packets"),
@@ -158,7 +156,7 @@ impl Section {
     }
 
     /// The rate to which a link of `full` is degraded.
-    pub fn slower_than(&self, full: Rate) -> Keyed<Option<Rate>> {
+    pub fn slower_than(&self, full: Rate) -> Keyed<Option<Rate>, &'static str> {
         match (self.rate, self.factor) {
             (Some(rate), _) if rate > full => out_of_range("rate", "no more than the link's own rate"),
             (_, Some(factor)) => {

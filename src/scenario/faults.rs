@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use toml::Table;
 
 use super::document::{Document, join, to_table};
-use super::fault_entry::{Keyed, Section};
+use super::fault_entry::Section;
+use super::rules::Keyed;
 use crate::error::{Error, Result};
 use crate::random::Random;
 use crate::topology::{End, LinkId, NodeId, PortId, Selector, Topology};
@@ -120,7 +121,7 @@ impl Faults {
         ends: &[End],
         topology: &Topology,
         random: &mut Random,
-    ) -> Keyed<()> {
+    ) -> Keyed<(), &'static str> {
         let from = Time::ZERO + *section.start.get_or_insert(Span::ZERO);
         let until = section.duration.map_or(Time::NEVER, |duration| from + duration);
         if section.is_stuck_nic() {

@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::fabric::{Auto, BufferMode, Fabric, HostEntropy, Kind, SwitchChoice, Trust, choices};
+use super::choices::choices;
+use super::fabric::{Auto, BufferMode, Fabric, HostEntropy, Kind, SwitchChoice, Trust};
 use super::rules::{Condition, Keyed, Verdict, in_range, require};
 use super::values::Names;
 use crate::error::{Error, shortened, suggestion};

@@ -2,13 +2,13 @@
 
 mod balancing;
 mod capture;
+mod choices;
 mod control;
 mod document;
 pub(crate) mod examples;
 pub(crate) mod fabric;
 mod fault_entry;
 mod faults;
-mod flow_list;
 mod hosts;
 pub(crate) mod import;
 mod jobs;

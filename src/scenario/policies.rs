@@ -3,7 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::fabric::{Fabric, choices};
+use super::choices::choices;
+use super::fabric::Fabric;
 use super::lanes::Lanes;
 use super::rules::{Keyed, in_range, require};
 use super::values::{Depth, Names};

@@ -6,7 +6,7 @@ use crate::error::Error;
 use crate::units::Span;
 
 /// On failure, the key below `[fabric]` and the error.
-pub(super) type Keyed<T> = Result<T, (String, Error)>;
+pub(super) type Keyed<T, Key = String> = Result<T, (Key, Error)>;
 pub(super) type Verdict = Keyed<()>;
 /// A key that can be without effect, whether it has one, and the reason if not.
 pub(super) type Condition = (&'static str, bool, &'static str);

@@ -10,7 +10,7 @@ use toml::Table;
 use super::document::lookup;
 use super::fabric::*;
 use super::ports::longest_round_trip;
-use super::rules::{in_range, require};
+use super::rules::{Keyed, in_range, require};
 use crate::congestion::uet::{Path, nscc};
 use crate::error::Error;
 use crate::topology::{NodeId, Selector, Topology};
@@ -18,9 +18,6 @@ use crate::transport::ib::{Framing, Service};
 use crate::transport::uet::{self, Config, Mode, Profile, Refusal, Spraying};
 use crate::units::{Bytes, Rate, Span};
 use crate::workload::{Flow, Operation};
-
-/// On failure, the key and the error.
-type Keyed<T, Key = String> = Result<T, (Key, Error)>;
 
 /// A round trip on very short cables holds too few packets to make a queue.
 const LEAST_QUEUE_PACKETS: u64 = 16;

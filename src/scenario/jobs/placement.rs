@@ -2,7 +2,7 @@
 
 use super::{Entry, Jobs, Section};
 use crate::error::Result;
-use crate::scenario::fabric::choices;
+use crate::scenario::choices::choices;
 use crate::topology::NodeId;
 use crate::units::{counted, grouped};
 

@@ -1,9 +1,9 @@
 //! A table of flows, one a row, under a line that names the columns.
 
-use super::document;
-use super::traffic::Section;
+use super::Section;
 use crate::error::{Error, Result, shortened, suggestion};
 use crate::files::Text;
+use crate::scenario::document;
 
 const COLUMNS: [&str; 10] = [
     "from",
@@ -25,8 +25,11 @@ pub(super) fn read(
     defaults: &Section,
     mut take: impl FnMut(&Section) -> Result<()>,
 ) -> std::result::Result<(), (usize, Error)> {
-    let mut lines = text.lines().filter(|line| !line.text.starts_with('#'));
+    let mut lines = text.lines_after_title(is_row).filter(|line| !line.text.starts_with('#'));
     let header = lines.next().ok_or((1, Error::input("the list is empty", REMEDY)))?;
+    let start = text.offset_of(&header);
+    // A first column without a name may have left a tab before it.
+    let start = text.as_str()[..start].rfind('\n').map_or(0, |end| end + 1);
     let delimiter =
         [b',', b';', b'\t'].into_iter().find(|byte| header.text.as_bytes().contains(byte)).unwrap_or(b',');
     let mut reader = csv::ReaderBuilder::new()
@@ -35,7 +38,7 @@ pub(super) fn read(
         .flexible(true)
         .comment(Some(b'#'))
         .trim(csv::Trim::All)
-        .from_reader(text.as_str().as_bytes());
+        .from_reader(&text.as_str().as_bytes()[start..]);
     let (mut columns, mut record) = (Vec::new(), csv::StringRecord::new());
     // Text in memory is valid UTF-8, and rows may differ in length, so reading cannot fail.
     while reader.read_record(&mut record).unwrap_or(false) {
@@ -46,13 +49,24 @@ pub(super) fn read(
             true => name_columns(&record, defaults).map(|names| columns = names),
             false => row(&columns, &record, defaults).and_then(|row| take(&row)),
         };
-        outcome.map_err(|error| (text.line_at(reader.position().byte() as usize - 1).number, error))?;
+        outcome
+            .map_err(|error| (text.line_at(start + reader.position().byte() as usize - 1).number, error))?;
     }
     Ok(())
 }
 
+/// A title fills one cell, or two if it has a comma. A spreadsheet may put `sep=;` above it.
+fn is_row(line: &str) -> bool {
+    let cells: Vec<_> = line
+        .split([',', ';', '\t'])
+        .map(|cell| cell.trim_matches([' ', '"']))
+        .filter(|cell| !cell.is_empty())
+        .collect();
+    !line.starts_with('#') && (cells.len() > 2 || cells.iter().any(|cell| cell.eq_ignore_ascii_case("from")))
+}
+
 fn name_columns(header: &csv::StringRecord, defaults: &Section) -> Result<Vec<String>> {
-    let mut names: Vec<_> = header.iter().map(str::to_lowercase).collect();
+    let mut names: Vec<_> = header.iter().map(|name| name.to_lowercase().replace([' ', '-'], "_")).collect();
     while names.pop_if(|name| name.is_empty()).is_some() {}
     for (index, name) in names.iter().enumerate() {
         if !COLUMNS.contains(&name.as_str()) {

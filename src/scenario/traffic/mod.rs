@@ -1,47 +1,26 @@
 //! `[[traffic]]`: patterns into flows.
 
+mod flow_list;
+mod keys;
+mod triggers;
+
 use std::path::PathBuf;
 
-use rustc_hash::FxHashMap;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use toml::Table;
 
+use self::keys::Cdf;
+pub(super) use self::keys::{Hosts, Pattern, Section, hosts};
+use self::triggers::Triggers;
 use super::document::{Document, join, to_table};
-use super::fabric::{Kind, choices};
-use super::flow_list;
+use super::fabric::Kind;
 use super::jobs::Jobs;
-use super::values::Names;
-use crate::error::{Error, Result, nearest, shortened, suggestion};
+use crate::error::{Error, Result, shortened, suggestion};
 use crate::files::Text;
 use crate::formats::cdf;
 use crate::random::Random;
 use crate::topology::{NodeId, Selector, Topology};
-use crate::units::{Bytes, Rate, Span, Time};
-use crate::workload::{
-    Flow, FlowId, MAX_FLOWS, Operation, SizeDistribution, Trigger, TriggerId, Workload, patterns,
-};
-
-choices!(Pattern {
-    Flow,
-    Permutation,
-    Incast,
-    AllToAll,
-    Poisson,
-    List,
-    AllReduce,
-    ReduceScatter,
-    AllGather,
-    Broadcast,
-    Reduce,
-    Gather,
-    Scatter,
-    Barrier,
-    Training,
-    Chakra,
-    Goal,
-    Simai
-});
+use crate::units::{Rate, Span};
+use crate::workload::{Flow, FlowId, MAX_FLOWS, Operation, SizeDistribution, Workload, patterns};
 
 /// The keys that every pattern takes.
 const COMMON: [&str; 9] = [
@@ -56,87 +35,12 @@ const COMMON: [&str; 9] = [
     "on_received",
 ];
 
-/// A number of hosts, taken from the start, or their names.
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
-#[serde(
-    untagged,
-    expecting = "these are not hosts, expected a number of hosts, a name such as \"h1*\", or a list of names"
-)]
-pub(super) enum Hosts {
-    First(u32),
-    Named(Names),
-}
-
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
-#[serde(
-    untagged,
-    expecting = "this is not a distribution, expected a name such as \"storage\", a file's name, or points like [[0, 0], [4000, 100]]"
-)]
-enum Cdf {
-    /// Of a published distribution, or else of a file.
-    Name(String),
-    Points(Vec<(f64, f64)>),
-}
-
-/// The keys of one entry, and the columns of a list.
-#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Section {
-    /// What the entry makes.
-    pattern: Option<Pattern>,
-    /// For `flow`, where the data comes from.
-    pub from: Option<String>,
-    /// For `flow` and `incast`, where it goes.
-    pub to: Option<String>,
-    /// Those that take part: the first so many, or by name.
-    hosts: Option<Hosts>,
-    /// For `incast`: the first so many, or by name.
-    senders: Option<Hosts>,
-    /// Of each flow, or of a collective's buffer.
-    pub size: Option<Bytes>,
-    /// For `poisson`, a published distribution of sizes, a file, or its points.
-    cdf: Option<Cdf>,
-    /// For `poisson`, the payload offered as a share of each host's rate.
-    load: Option<f64>,
-    /// For `poisson`, for how long flows arrive.
-    duration: Option<Span>,
-    /// When it begins.
-    pub start: Option<Span>,
-    /// What each flow is.
-    pub operation: Option<Operation>,
-    /// The priority or service level.
-    pub class: Option<u8>,
-    /// How long after a send's first packet its receive is posted.
-    receive_delay: Option<Span>,
-    /// The trigger that the flows wait for.
-    pub after: Option<String>,
-    /// How many of its signals, if not all.
-    pub after_signals: Option<u32>,
-    /// A trigger to signal when a flow ends.
-    pub on_finished: Option<String>,
-    /// A trigger to signal when its destination has it all.
-    pub on_received: Option<String>,
-    /// For `list`, a CSV file of flows; for a trace, its file.
-    file: Option<String>,
-    /// For `list`, the same as text.
-    flows: Option<String>,
-}
-
-/// A trigger while the entries are being read.
-struct Pending {
-    trigger: Trigger,
-    signals: u32,
-    /// The entry that first waits for it.
-    key: String,
-}
-
 pub(super) struct Traffic<'a> {
     document: &'a Document,
     topology: &'a Topology,
     selector: &'a Selector<'a>,
     flows: Vec<Flow>,
-    triggers: Vec<Pending>,
-    trigger_ids: FxHashMap<String, TriggerId>,
+    triggers: Triggers,
     /// Each entry's key, and one past its last flow.
     pub entries: Vec<(String, usize)>,
     pub resolved: Vec<Table>,
@@ -157,8 +61,7 @@ impl<'a> Traffic<'a> {
             topology,
             selector,
             flows: Vec::new(),
-            triggers: Vec::new(),
-            trigger_ids: FxHashMap::default(),
+            triggers: Triggers::default(),
             entries: Vec::new(),
             resolved: Vec::new(),
             inputs: Vec::new(),
@@ -212,7 +115,7 @@ impl<'a> Traffic<'a> {
             return Err(document.error("traffic", "the scenario has no flows", remedy));
         }
         let mut workload = Workload {
-            triggers: traffic.close_triggers()?,
+            triggers: traffic.triggers.close(document)?,
             flows: std::mem::take(&mut traffic.flows),
             jobs: Vec::new(),
         };
@@ -374,129 +277,16 @@ impl<'a> Traffic<'a> {
             ));
         }
         let [after, on_finished, on_received] = [&section.after, &section.on_finished, &section.on_received]
-            .map(|name| name.as_deref().map(|name| self.trigger(name, key)));
+            .map(|name| name.as_deref().map(|name| self.triggers.id(name, key)));
         for flow in flows {
             if flow.source == flow.destination {
                 let name = &self.topology.node(flow.source).name;
                 return Err(Error::input(format!("`{name}` sends to itself"), "name two different hosts"));
             }
-            if let Some(after) = after {
-                let waiter =
-                    (flow.initiator(), section.after_signals.unwrap_or(0), self.flows.len() as FlowId);
-                self.triggers[after as usize].trigger.waiters.push(waiter);
-            }
-            [on_finished, on_received]
-                .into_iter()
-                .flatten()
-                .for_each(|id| self.triggers[id as usize].signals += 1);
-            self.flows.push(Flow { on_finished, on_received, is_triggered: after.is_some(), ..flow });
+            let flow = Flow { on_finished, on_received, is_triggered: after.is_some(), ..flow };
+            self.triggers.add(self.flows.len() as FlowId, &flow, after, section.after_signals);
+            self.flows.push(flow);
         }
         Ok(())
-    }
-
-    fn trigger(&mut self, name: &str, key: &str) -> TriggerId {
-        *self.trigger_ids.entry(name.to_owned()).or_insert_with(|| {
-            let trigger = Trigger { name: name.to_owned(), waiters: Vec::new() };
-            self.triggers.push(Pending { trigger, signals: 0, key: key.to_owned() });
-            self.triggers.len() as TriggerId - 1
-        })
-    }
-
-    /// A waiter without a count waits for every signal that the trigger can get.
-    fn close_triggers(&mut self) -> Result<Vec<Trigger>> {
-        for Pending { trigger, signals, key } in &self.triggers {
-            let wanted = trigger.waiters.iter().map(|waiter| waiter.1.max(1)).max().unwrap_or(0);
-            if wanted > *signals {
-                let signalled = self
-                    .triggers
-                    .iter()
-                    .filter(|other| other.signals > 0)
-                    .map(|other| other.trigger.name.as_str());
-                let remedy = match nearest(&trigger.name, signalled).filter(|_| *signals == 0) {
-                    Some(name) => format!("did you mean `{name}`?"),
-                    None => "name it in `on_finished` or `on_received` of more flows".to_owned(),
-                };
-                let cause =
-                    format!("a flow waits for signal {wanted} of `{}`, which gets {signals}", trigger.name);
-                return Err(self.document.error(key, cause, remedy));
-            }
-        }
-        let close = |Pending { mut trigger, signals, .. }| {
-            trigger.waiters.iter_mut().filter(|waiter| waiter.1 == 0).for_each(|waiter| waiter.1 = signals);
-            trigger.waiters.sort_unstable();
-            trigger
-        };
-        Ok(self.triggers.drain(..).map(close).collect())
-    }
-}
-
-/// At least two hosts, or with `receiver` left out at least one.
-pub(super) fn hosts(
-    document: &Document,
-    topology: &Topology,
-    selector: &Selector<'_>,
-    key: &str,
-    hosts: &Option<Hosts>,
-    receiver: Option<NodeId>,
-) -> Result<Vec<NodeId>> {
-    let mut found = Vec::new();
-    match hosts {
-        Some(Hosts::Named(names)) => {
-            for name in &names.0 {
-                found.extend(selector.nodes(name).map_err(|error| document.locate(key, error))?);
-            }
-        }
-        _ => found.extend(topology.hosts()),
-    }
-    let mut seen = rustc_hash::FxHashSet::default();
-    found.retain(|&node| topology.node(node).is_host() && Some(node) != receiver && seen.insert(node));
-    if let Some(Hosts::First(count)) = *hosts {
-        if count as usize > found.len() {
-            let cause = format!("the topology has only {} hosts for this", found.len());
-            return Err(document.error(key, cause, "lower the number, or enlarge the topology"));
-        }
-        found.truncate(count as usize);
-    }
-    if found.len() + usize::from(receiver.is_some()) < 2 {
-        return Err(document.error(key, "the pattern has too few hosts", "traffic needs at least two"));
-    }
-    Ok(found)
-}
-
-impl Section {
-    /// A flow that lacks only its hosts and triggers.
-    fn template(&self) -> Flow {
-        Flow {
-            source: 0,
-            destination: 0,
-            bytes: self.size.unwrap_or_default().0,
-            start: Time::ZERO + self.start.unwrap_or_default(),
-            receive_delay: self.receive_delay.unwrap_or_default(),
-            operation: self.operation.unwrap_or(Operation::Write),
-            class: self.class.unwrap_or_default(),
-            on_finished: None,
-            on_received: None,
-            is_triggered: false,
-            channel: None,
-        }
-    }
-
-    /// The keys that a list's rows inherit.
-    pub fn row_defaults(&self) -> Self {
-        let Self { size, start, operation, class, receive_delay, after_signals, .. } = *self;
-        let (after, on_finished, on_received) =
-            (self.after.clone(), self.on_finished.clone(), self.on_received.clone());
-        Self {
-            size,
-            start,
-            operation,
-            class,
-            receive_delay,
-            after,
-            after_signals,
-            on_finished,
-            on_received,
-            ..Self::default()
-        }
     }
 }
