@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::atomic::Atomic;
 use super::codec;
+use super::peers::Peers;
 use super::station::{FETCHED, Line, RECEIVES, SENDS, SILENCE, Station, Work};
 use crate::transport::ib::Place;
 use crate::transport::uet::{
@@ -54,6 +55,12 @@ pub(super) struct Inbound {
 impl Inbound {
     pub fn is_idle(&self) -> bool {
         self.messages.is_empty()
+    }
+
+    /// Those whose messages wait here, and those that a receive waits for.
+    pub fn peers(&self, all: &Peers) -> impl Iterator<Item = Peer> {
+        let awaited = self.receives.values().filter_map(|receive| all.find(receive.from?.address));
+        self.messages.keys().map(|(peer, _)| *peer).chain(awaited)
     }
 
     pub fn fetched(&self, offset: u64) -> Option<u64> {
@@ -122,8 +129,8 @@ impl Inbound {
             ),
             None => return,
         };
-        let source = line.peers[key.0 as usize].address;
-        completion.source = Some(Destination::new(source, source.port().into()));
+        completion.source =
+            line.peers.address(key.0).map(|source| Destination::new(source, source.port().into()));
         (completion.immediate, completion.tag) = (message.immediate, message.tag);
         shared.complete(pair.receive_completions, completion, false);
     }
@@ -149,7 +156,7 @@ impl Station {
         let (now, token) = (shared.now(), inbound.next_token);
         let wanted = uet::Receive {
             token,
-            from: receive.from.map(|from| self.line.peer(from.address)),
+            from: receive.from.map(|from| self.line.peers.number(from.address, now)),
             tag: receive.tag.map(|(bits, ignored)| Tag { bits, ignored }),
             buffer: Extent {
                 region: RECEIVES,
@@ -250,7 +257,7 @@ impl Work {
     }
 
     pub fn sweep_inbound(&mut self, line: &Line, now: Time) {
-        let is_gone = |peer: Peer| line.peers[peer as usize].heard_at + SILENCE <= now;
+        let is_gone = |peer: Peer| line.peers.heard_at(peer) + SILENCE <= now;
         self.endpoint.close_contexts_of(now, is_gone);
         for &(peer, token) in self.inbound.messages.keys().filter(|(peer, _)| is_gone(*peer)) {
             self.endpoint.abandon(peer, token);

@@ -6,8 +6,7 @@ use std::path::Path;
 use crate::error::Error;
 use crate::files::Text;
 
-const REMEDY: &str =
-    "write `0 KEY` or `1 KEY`, where KEY is 64 hexadecimal digits, as from `openssl rand -hex 32`";
+const REMEDY: &str = "write `0 KEY` or `1 KEY`, where KEY is 64 hexadecimal digits, as from `openssl rand -hex 32`; `#` starts a remark";
 
 /// The one or two keys that Ultra Ethernet endpoints share. One seals packets, and either opens them.
 ///

@@ -5,6 +5,7 @@ mod codec;
 mod inbound;
 mod keys;
 mod outbound;
+mod peers;
 pub(super) mod security;
 mod station;
 

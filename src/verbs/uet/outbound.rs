@@ -47,6 +47,10 @@ impl Outbound {
         self.posted.is_empty()
     }
 
+    pub fn peers(&self) -> impl Iterator<Item = Peer> {
+        self.posted.values().map(|posted| posted.peer)
+    }
+
     /// Puts the answer to a read or an atomic in its place.
     pub fn store(&mut self, regions: &Regions, at: Extent, bytes: &[u8]) {
         if let Some(posted) = self.posted.get_mut(&((at.offset >> 32) as Token)) {
@@ -122,7 +126,8 @@ impl Station {
         let to = send.to.ok_or_else(|| invalid("a datagram needs a destination"))?.address;
         shared.check_family(to)?;
         let (operation, remote, length) = translate(&send, config.profile)?;
-        let (now, peer, token) = (shared.now(), self.line.peer(to), outbound.take_token());
+        let now = shared.now();
+        let (peer, token) = (self.line.peers.number(to, now), outbound.take_token());
         let post = Post {
             token,
             operation,
@@ -185,7 +190,7 @@ impl Work {
     pub fn sweep_outbound(&mut self, line: &Line, now: Time) {
         let mut quiet = BTreeSet::new();
         for (&token, posted) in &self.outbound.posted {
-            match now.since(posted.at.max(line.peers[posted.peer as usize].heard_at)) {
+            match now.since(posted.at.max(line.peers.heard_at(posted.peer))) {
                 silence if silence >= SILENCE => self.endpoint.give_up(token),
                 silence if silence >= SILENCE / 5 => _ = quiet.insert(posted.peer),
                 _ => {}

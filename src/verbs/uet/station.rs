@@ -3,11 +3,10 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-
 use super::codec;
 use super::inbound::Inbound;
 use super::outbound::Outbound;
+use super::peers::Peers;
 use super::security::{self, Refusal, Security};
 use crate::congestion::uet::{Path, nscc};
 use crate::random::Random;
@@ -26,7 +25,6 @@ pub(super) const FETCHED: u32 = SENDS + 2;
 /// A peer that has been silent for this long in the middle of a message is taken to be dead.
 pub(super) const SILENCE: Span = Span::millis(10_000);
 
-const MAX_PEERS: usize = 1 << 20;
 const READS_PER_TURN: usize = 4;
 const BATCH: usize = 15;
 const BATCHES_PER_TURN: usize = 8;
@@ -35,24 +33,10 @@ const BATCHES_PER_TURN: usize = 8;
 pub(super) struct Line {
     outlet: Outlet,
     pub security: Option<Security>,
-    numbers: FxHashMap<SocketAddr, Peer>,
-    pub peers: Vec<Known>,
-}
-
-pub(super) struct Known {
-    pub address: SocketAddr,
-    pub heard_at: Time,
-    last_ack: Option<Pds>,
+    pub peers: Peers,
 }
 
 impl Line {
-    pub fn peer(&mut self, address: SocketAddr) -> Peer {
-        *self.numbers.entry(address).or_insert_with(|| {
-            self.peers.push(Known { address, heard_at: Time::ZERO, last_ack: None });
-            self.peers.len() as Peer - 1
-        })
-    }
-
     /// `payload` appends `length` bytes, or says false.
     pub fn send(
         &mut self,
@@ -61,7 +45,7 @@ impl Line {
         length: usize,
         payload: impl FnOnce(&Regions, &mut Vec<u8>) -> bool,
     ) -> bool {
-        let (from, to) = (self.outlet.local, self.peers[peer as usize].address);
+        let (from, Some(to)) = (self.outlet.local, self.peers.address(peer)) else { return true };
         let guard = if self.security.is_some() { security::OVERHEAD } else { socket::TRAILER_BYTES };
         self.outlet.push(
             shared,
@@ -224,7 +208,7 @@ impl Station {
         // ROD sends its whole window again after each loss.
         let most = if mode == Mode::Rod && shared.has_faults() { 32 } else { u32::MAX };
         let config = config(profile, shared.mtu, outlet.capacity(shared.mtu).min(most), shared.has_faults());
-        let line = Line { outlet, security, numbers: FxHashMap::default(), peers: Vec::new() };
+        let line = Line { outlet, security, peers: Peers::default() };
         Self {
             inlet,
             line,
@@ -252,7 +236,8 @@ impl Station {
     }
 
     pub fn progress(&mut self, pair: &mut Pair, shared: &mut Shared, is_polled: bool) {
-        let now = shared.now();
+        let (now, Work { inbound, outbound, .. }) = (shared.now(), &self.work);
+        self.line.peers.purge(now, |peers| inbound.peers(peers).chain(outbound.peers()).collect());
         if self.is_owing {
             self.transmit(pair, shared, now);
         }
@@ -261,14 +246,11 @@ impl Station {
             while let Some(Datagram { from, index, bytes }) = self.inlet.next(shared, now) {
                 shared.tap.iter_mut().for_each(|tap| tap.udp(from, self.line.outlet.local, index, bytes));
                 let Some(packet) = self.line.verify(shared, from, bytes) else { continue };
-                if !pair.is_ready()
-                    || (self.line.peers.len() >= MAX_PEERS && !self.line.numbers.contains_key(&from))
-                {
+                let Some(peer) = pair.is_ready().then(|| self.line.peers.heard(from, now)).flatten() else {
                     shared.counters.misdirected += 1;
                     continue;
-                }
-                let peer = self.line.peer(from);
-                (self.line.peers[peer as usize].heard_at, self.is_owing) = (now, true);
+                };
+                self.is_owing = true;
                 if self.work.receive(&self.line, pair, shared, (now, peer), packet).is_none() {
                     shared.counters.malformed += 1;
                 }
@@ -320,8 +302,10 @@ impl Station {
     fn send_controls(&mut self, shared: &mut Shared) {
         while let Some(signal) = self.work.endpoint.poll_control() {
             let Some(pds) = codec::control_to_wire(&signal.control) else { continue };
-            if pds.kind == Pds::ACK_WITH_STATE {
-                self.line.peers[signal.peer as usize].last_ack = Some(pds);
+            if pds.kind == Pds::ACK_WITH_STATE
+                && let Some(known) = self.line.peers.known.get_mut(&signal.peer)
+            {
+                known.last_ack = Some(pds);
             }
             self.line.send(shared, (signal.peer, &pds, None), 0, |_, _| true);
         }
@@ -330,10 +314,10 @@ impl Station {
     /// Nobody will answer the peers from now on, so the last acknowledgements must get through.
     pub fn take_leave(&mut self, shared: &mut Shared) {
         self.send_controls(shared);
-        for peer in 0..self.line.peers.len() {
-            if let Some(ack) = self.line.peers[peer].last_ack.take().filter(|_| shared.has_faults()) {
-                (0..3).for_each(|_| _ = self.line.send(shared, (peer as Peer, &ack, None), 0, |_, _| true));
-            }
+        let (known, is_lossy) = (self.line.peers.known.iter_mut(), shared.has_faults());
+        let acks: Vec<_> = known.filter_map(|(&peer, known)| Some((peer, known.last_ack.take()?))).collect();
+        for (peer, ack) in acks.into_iter().filter(|_| is_lossy) {
+            (0..3).for_each(|_| _ = self.line.send(shared, (peer, &ack, None), 0, |_, _| true));
         }
         self.line.outlet.flush();
     }
