@@ -14,5 +14,7 @@ libfuzzer_sys::fuzz_target!(
             std::fs::write(format!("{corpus}/seed-{index}"), seed).expect("the corpus is a folder");
         }
     },
-    |input: &[u8]| _ = TARGET.feed(input)
+    |input: &[u8]| {
+        TARGET.feed(input);
+    }
 );

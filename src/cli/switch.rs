@@ -79,8 +79,7 @@ fn check_files(arguments: &CheckArguments, as_json: bool) -> Result<Status> {
         if path.as_os_str() == "-" { Text::from_reader(path, std::io::stdin()) } else { Text::read(path) }
     };
     let texts: Vec<_> = arguments.files.iter().map(read).collect::<Result<_>>()?;
-    let (switch, others): (Vec<_>, Vec<_>) =
-        texts.into_iter().partition(|text| sonic::json_span(text).is_some());
+    let (switch, others): (Vec<_>, Vec<_>) = texts.into_iter().partition(|text| text.json_span().is_some());
     let subject = Subject {
         ports: sonic::read(&switch)?,
         adapters: others.iter().map(mlnx_qos::read).collect::<Result<Vec<_>>>()?.concat(),

@@ -1,9 +1,13 @@
-//! Reading text as people save it, and writing output atomically.
+//! Reading files as people save them, and writing output atomically.
 
+mod bytes;
+mod folder;
 mod output;
 mod text;
 mod typed;
 
-pub(crate) use output::{OutputFolder, write_file};
+pub(crate) use bytes::{read_bytes, read_file};
+pub(crate) use folder::OutputFolder;
+pub(crate) use output::{head, write_file};
 pub(crate) use text::{Line, Text};
 pub(crate) use typed::{explain, quoted_words};

@@ -10,6 +10,7 @@ use crate::error::{Error, Result};
 
 /// How much of an existing file is shown to the caller that decides whether it may be replaced.
 const HEAD_BYTES: u64 = 4096;
+pub(super) const STAGING_PREFIX: &str = ".rdmalab-unfinished-";
 
 /// Writes one file atomically.
 ///
@@ -24,53 +25,36 @@ pub(crate) fn write_file(
     let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
     let replace = || {
         fs::create_dir_all(parent(&target))?;
-        let staging = staging_in(parent(&target))?;
-        fill(&staging.path().join("new"), write)?;
-        fs::rename(staging.path().join("new"), &target)
+        let staging = Staging::new(parent(&target))?;
+        fill(&staging.new_file(0), write)?;
+        fs::rename(staging.new_file(0), &target)
     };
     replace().map_err(|error| unwritable(path, &error))
 }
 
-/// A folder of results, claimed before the work starts. No file in it changes until all new ones are whole.
+/// A hidden folder in which files are made whole. It goes when dropped, and is locked for as long as it is in use.
 #[derive(Debug)]
-pub(crate) struct OutputFolder {
-    path: PathBuf,
-    staged: Vec<(TempDir, String)>,
+pub(super) struct Staging {
+    _lock: Option<File>,
+    folder: TempDir,
 }
 
-impl OutputFolder {
-    /// Makes the folder, and proves that it can be written.
-    pub fn claim(path: &Path) -> Result<Self> {
-        if path.exists() && !path.is_dir() {
-            return Err(refusal(path, "the output folder's name belongs to a file"));
-        }
-        fs::create_dir_all(path).and_then(|()| staging_in(path)).map_err(|error| unwritable(path, &error))?;
-        Ok(Self { path: path.to_owned(), staged: Vec::new() })
+impl Staging {
+    pub fn new(parent: &Path) -> io::Result<Self> {
+        let folder = Builder::new().prefix(STAGING_PREFIX).tempdir_in(parent)?;
+        Ok(Self { _lock: File::open(&folder).ok().filter(|folder| folder.try_lock().is_ok()), folder })
     }
 
-    /// Proves that a file to come will replace no input, and nothing but what `is_ours` knows by its start.
-    pub fn reserve(&self, name: &str, inputs: &[&Path], is_ours: impl Fn(&str) -> bool) -> Result<()> {
-        check_replaceable(&self.path.join(name), inputs, is_ours)
+    pub fn new_file(&self, index: usize) -> PathBuf {
+        self.folder.path().join(format!("new-{index}"))
     }
 
-    pub fn stage(&mut self, name: &str, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-        let failed = |error| unwritable(&self.path.join(name), &error);
-        let staging = staging_in(&self.path).map_err(failed)?;
-        fill(&staging.path().join(name), write).map_err(failed)?;
-        self.staged.push((staging, name.to_owned()));
-        Ok(())
-    }
-
-    /// Puts the staged files in place, in the order in which they were staged.
-    pub fn commit(self) -> Result<()> {
-        self.staged.iter().try_for_each(|(staging, name)| {
-            let target = self.path.join(name);
-            fs::rename(staging.path().join(name), &target).map_err(|error| unwritable(&target, &error))
-        })
+    pub fn old_file(&self, index: usize) -> PathBuf {
+        self.folder.path().join(format!("old-{index}"))
     }
 }
 
-fn check_replaceable(path: &Path, inputs: &[&Path], is_ours: impl Fn(&str) -> bool) -> Result<()> {
+pub(super) fn check_replaceable(path: &Path, inputs: &[&Path], is_ours: impl Fn(&str) -> bool) -> Result<()> {
     let Ok(target) = fs::canonicalize(path) else { return Ok(()) };
     if inputs.iter().any(|input| fs::canonicalize(input).is_ok_and(|input| input == target)) {
         return Err(refusal(path, "the output would replace an input"));
@@ -81,13 +65,30 @@ fn check_replaceable(path: &Path, inputs: &[&Path], is_ours: impl Fn(&str) -> bo
     Ok(())
 }
 
-fn fill(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+pub(super) fn fill(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     let mut file = BufWriter::new(File::create(path)?);
     write(&mut file)?;
-    file.flush()
+    close(file.into_inner()?)
 }
 
-fn head(path: &Path) -> Option<String> {
+/// A network file system may tell of a full disk or quota only now, and dropping the file would lose that.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+fn close(file: File) -> io::Result<()> {
+    // SAFETY: the descriptor is ours alone, and is not used again.
+    match unsafe { libc::close(std::os::fd::IntoRawFd::into_raw_fd(file)) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn close(file: File) -> io::Result<()> {
+    file.sync_data()
+}
+
+/// The start of a regular file.
+pub(crate) fn head(path: &Path) -> Option<String> {
     let mut bytes = Vec::new();
     path.is_file().then(|| File::open(path).ok())??.take(HEAD_BYTES).read_to_end(&mut bytes).ok()?;
     Some(String::from_utf8_lossy(&bytes).into_owned())
@@ -97,15 +98,11 @@ fn parent(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-fn staging_in(folder: &Path) -> io::Result<TempDir> {
-    Builder::new().prefix(".rdmalab-").tempdir_in(folder)
-}
-
-fn refusal(path: &Path, cause: &str) -> Error {
+pub(super) fn refusal(path: &Path, cause: &str) -> Error {
     Error::input(cause, "choose another name for the output, or move what is there").in_file(path)
 }
 
-fn unwritable(path: &Path, error: &io::Error) -> Error {
+pub(super) fn unwritable(path: &Path, error: &io::Error) -> Error {
     use io::ErrorKind::{AlreadyExists, NotADirectory, NotFound, PermissionDenied, ReadOnlyFilesystem};
     let cause = format!("cannot write the output: {error}");
     match error.kind() {

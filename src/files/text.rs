@@ -1,15 +1,15 @@
-//! Every reader's input: gzip, byte-order marks, UTF-16 and line ends are dealt with here.
+//! Every reader's input: byte-order marks, UTF-16, line ends, fences and titles are dealt with here.
 
-use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
-use crate::error::{Error, Result};
+use super::bytes::{read_bytes, read_stream, unpacked};
+use crate::error::{Error, Result, shortened};
 
-/// The most text that one file may hold, after decompression.
-const MAX_BYTES: u64 = 1 << 30;
 const COLOUR_START: &str = "\x1b[";
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+const FENCE: &str = "```";
+const MAX_TITLE_LINES: usize = 5;
 
 /// A file's text with `\n` line ends, and the name to use in errors.
 #[derive(Clone, Debug)]
@@ -30,21 +30,20 @@ pub(crate) struct Line<'a> {
 
 impl Text {
     pub fn read(path: &Path) -> Result<Self> {
-        let file = File::open(path).map_err(|error| unreadable(path, &error))?;
-        Self::from_reader(path, file)
+        Self::decode(path, read_bytes(path)?)
     }
 
     pub fn from_reader(path: &Path, reader: impl Read) -> Result<Self> {
-        let mut bytes = read_bounded(path, reader)?;
-        if bytes.starts_with(&GZIP_MAGIC) {
-            bytes = read_bounded(path, flate2::read::MultiGzDecoder::new(bytes.as_slice()))?;
-        }
+        Self::decode(path, unpacked(path, read_stream(path, reader)?)?)
+    }
+
+    fn decode(path: &Path, bytes: Vec<u8>) -> Result<Self> {
         let (content, _, _) = encoding_rs::UTF_8.decode(&bytes);
         if content.contains('\0') {
             let remedy = "give a text file, saved as UTF-8 or as UTF-16 with a byte-order mark";
             return Err(Error::input("this is not text: it holds NUL bytes", remedy).in_file(path));
         }
-        Ok(Self::new(path, content.into_owned()))
+        Ok(Self::new(path, without_fence(&content).unwrap_or_else(|| content.into_owned())))
     }
 
     /// Text that is already in memory; `path` names it in errors.
@@ -79,6 +78,17 @@ impl Text {
             .filter(|line| !line.text.is_empty())
     }
 
+    /// The lines that are not blank, from the first that `is_data` on. A few above it are taken for a title.
+    pub fn lines_after_title(&self, is_data: impl Fn(&str) -> bool) -> impl Iterator<Item = Line<'_>> {
+        let title = self.lines().take(MAX_TITLE_LINES + 1).position(|line| is_data(line.text));
+        self.lines().skip(title.unwrap_or(0))
+    }
+
+    /// The byte at which one of this text's lines has its first character.
+    pub fn offset_of(&self, line: &Line<'_>) -> usize {
+        line.text.as_ptr().addr() - self.content.as_ptr().addr()
+    }
+
     /// The line that holds byte `offset`.
     pub fn line_at(&self, offset: usize) -> Line<'_> {
         let before = &self.content.as_bytes()[..offset.min(self.content.len())];
@@ -98,10 +108,23 @@ impl Line<'_> {
         self.locate(Error::input(cause, remedy))
     }
 
+    /// Reads one of the line's fields, which should be `what`.
+    pub fn parse<T: FromStr>(&self, field: &str, what: &str, remedy: &str) -> Result<T> {
+        field.parse().map_err(|_| {
+            let doubt =
+                if has_comma_in_number(field) { ": a comma could mark decimals or thousands" } else { "" };
+            self.error(format!("`{}` is not {what}{doubt}", shortened(field)), remedy)
+        })
+    }
+
     /// Places an error from elsewhere, such as a quantity's parser, on this line.
     pub fn locate(&self, error: Error) -> Error {
         error.at_line(self.number, self.text).in_file(self.path)
     }
+}
+
+pub(super) fn has_comma_in_number(text: &str) -> bool {
+    text.as_bytes().windows(3).any(|three| matches!(three, [b'0'..=b'9', b',', b'0'..=b'9']))
 }
 
 /// Text copied from a terminal may keep its control sequences.
@@ -115,19 +138,11 @@ fn without_colours(text: &str) -> String {
     std::iter::once(first).chain(parts.map(after_sequence)).collect()
 }
 
-fn read_bounded(path: &Path, reader: impl Read) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    reader.take(MAX_BYTES + 1).read_to_end(&mut bytes).map_err(|error| unreadable(path, &error))?;
-    if bytes.len() as u64 > MAX_BYTES {
-        let cause = "the file holds more than 1 GiB of text, which is the limit";
-        return Err(Error::input(cause, "check that it is the right file, or split it").in_file(path));
-    }
-    Ok(bytes)
-}
-
-fn unreadable(path: &Path, error: &std::io::Error) -> Error {
-    Error::input(format!("cannot read the file: {error}"), "check the path, and that the file is whole")
-        .in_file(path)
+/// Text copied from a chat or a web page may keep its code fence. The lines stay, for the sake of their numbers.
+fn without_fence(text: &str) -> Option<String> {
+    let (above, rest) = text.split_once(FENCE).filter(|(above, _)| above.trim().is_empty())?;
+    let inside = rest.trim_end().strip_suffix(FENCE)?.trim_start_matches(char::is_alphanumeric);
+    Some(format!("{above}{inside}"))
 }
 
 #[cfg(test)]

@@ -1,8 +1,11 @@
-//! TOML into types, with serde's complaints put into plain words.
+//! TOML and JSON into types, with serde's complaints put into plain words.
+
+use std::ops::Range;
 
 use serde::de::DeserializeOwned;
 
 use super::Text;
+use super::text::has_comma_in_number;
 use crate::error::{Error, Result, nearest, shortened, suggestion};
 
 impl Text {
@@ -12,11 +15,38 @@ impl Text {
             if self.as_str().parse::<toml::Table>().is_ok() {
                 return line.locate(explain(error.message()));
             }
-            let remedy = match error.message().contains("duplicate") {
-                true => "give each key and [table] once; tables that repeat take [[double brackets]]",
-                false => "the file is TOML: `key = value`, with straight quotes around words and quantities, as in \"400G\"",
+            let remedy = match line.text {
+                _ if error.message().contains("duplicate") => {
+                    "give each key and [table] once; tables that repeat take [[double brackets]]"
+                }
+                _ if error.message().contains("recurs") => "nest lists and tables less deeply",
+                text if has_comma_in_number(text) && !text.contains('[') => {
+                    "write decimals with a point, and thousands without commas"
+                }
+                text if !text.contains(['=', '[', '"', '\'']) => {
+                    "the file is TOML: write `key = value`, or put `#` before a title or a remark"
+                }
+                _ => "the file is TOML: `key = value`, with straight quotes around words and quantities, as in \"400G\"",
             };
             line.error(error.message().trim(), remedy)
+        })
+    }
+
+    /// Where a JSON object begins and ends, past any title or prompts that were pasted with it.
+    pub fn json_span(&self) -> Option<Range<usize>> {
+        let start = self.offset_of(&self.lines().find(|line| line.text.starts_with('{'))?);
+        let end = self.as_str().rfind('}').filter(|&end| end > start);
+        Some(start..end.map_or(self.as_str().len(), |end| end + 1))
+    }
+
+    pub fn parse_json<T: DeserializeOwned>(&self, remedy: &str) -> Result<T> {
+        let span = self.json_span().ok_or_else(|| self.error("this is not a JSON object", remedy))?;
+        let json = &self.as_str()[span.clone()];
+        serde_json::from_str(json).map_err(|error| {
+            let above: usize =
+                json.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
+            let cause = shortened(error.to_string().split(" at line").next().unwrap_or_default());
+            self.line_at(span.start + above).error(cause, remedy)
         })
     }
 }

@@ -1,7 +1,6 @@
 //! GOAL schedules, as LogGOPSim and ATLAHS read them.
 
 use std::collections::BTreeMap;
-use std::str::FromStr;
 
 use rustc_hash::FxHashMap;
 
@@ -103,7 +102,9 @@ impl Ledger {
 pub(crate) fn read(text: &Text) -> Result<(Script, Option<String>)> {
     let mut ledger = Ledger::default();
     let (mut programs, mut block, mut in_comment) = (Vec::<Option<Program>>::new(), None::<Block<'_>>, false);
-    for line in text.lines() {
+    let is_code =
+        |line: &str| line.contains("/*") || line.contains('{') || line.to_lowercase().contains("num_ranks");
+    for line in text.lines_after_title(is_code) {
         let code = without_comments(line.text, &mut in_comment)
             .replace(':', " : ")
             .replace('{', " {\n")
@@ -114,7 +115,7 @@ pub(crate) fn read(text: &Text) -> Result<(Script, Option<String>)> {
             match (keyword.as_deref(), &words[..], &mut block) {
                 (None, ..) => {}
                 (Some("num_ranks"), [_, count], None) if programs.is_empty() => {
-                    match number(&line, count, "a number of ranks")? {
+                    match line.parse(count, "a number of ranks", FORMS)? {
                         count @ 1..=MAX_HOSTS => programs.resize(count as usize, None),
                         _ => {
                             return Err(line.error(
@@ -195,12 +196,8 @@ fn without_comments(mut rest: &str, in_comment: &mut bool) -> String {
     }
 }
 
-fn number<T: FromStr>(line: &Line<'_>, word: &str, what: &str) -> Result<T> {
-    word.parse().map_err(|_| line.error(format!("`{}` is not {what}", shortened(word)), FORMS))
-}
-
 fn rank(line: &Line<'_>, word: &str, ranks: u32) -> Result<u32> {
-    match number(line, word, "a rank")? {
+    match line.parse(word, "a rank", FORMS)? {
         rank if rank < ranks => Ok(rank),
         rank => Err(line.error(
             format!("there is no rank {rank} among {ranks}"),
@@ -245,7 +242,7 @@ impl<'a> Block<'a> {
         for option in options.chunks(2) {
             match *option {
                 ["tag", value] if head[0] != "calc" => tag = value,
-                ["cpu", value] => cpu = number(line, value, "a CPU's number")?,
+                ["cpu", value] => cpu = line.parse(value, "a CPU's number", FORMS)?,
                 ["nic", "0"] => {}
                 ["nic", _] => {
                     return Err(line.error(
@@ -261,26 +258,30 @@ impl<'a> Block<'a> {
         }
         let peer = |word| rank(line, word, self.ranks);
         let offset = |peer: u32| peer as i32 - self.rank as i32;
-        let size = |word: &str| match number(line, word.strip_suffix('b').unwrap_or(word), "a size in bytes")?
-        {
+        let size = |word: &str| match line.parse(
+            word.strip_suffix('b').unwrap_or(word),
+            "a size in bytes",
+            FORMS,
+        )? {
             bytes @ 0..=MAX_BYTES => Ok(bytes),
             _ => Err(line.error("the size is beyond the limit of 16 TiB", "check it")),
         };
         Ok(match *head {
-            ["calc", time] => match Span::nanos(1) * number(line, time, "a time in nanoseconds")? {
+            ["calc", time] => match Span::nanos(1) * line.parse(time, "a time in nanoseconds", FORMS)? {
                 time if time > MAX_TIME => {
                     return Err(line.error("the time is beyond the limit of a day", "give nanoseconds"));
                 }
                 time => Work::Compute { time, unit: cpu.into() },
             },
             ["send", bytes, "to", to] => {
-                let (to, tag, bytes) = (peer(to)?, number(line, tag, "a tag to send with")?, size(bytes)?);
+                let (to, tag, bytes) =
+                    (peer(to)?, line.parse(tag, "a tag to send with", FORMS)?, size(bytes)?);
                 ledger.sends.entry((to, Some(self.rank), Some(tag))).or_default().add(Volume::one(bytes));
                 Work::Send { to: offset(to), tag, bytes }
             }
             ["recv", bytes, "from", from] => {
                 let bytes = size(bytes)?;
-                let tag = (tag != "-1").then(|| number(line, tag, "a tag")).transpose()?;
+                let tag = (tag != "-1").then(|| line.parse(tag, "a tag", FORMS)).transpose()?;
                 let from = (from != "-1").then(|| peer(from)).transpose()?;
                 ledger.receives.entry((self.rank, from, tag)).or_default().add(Volume::one(bytes));
                 Work::Receive { from: from.map(offset), tag }

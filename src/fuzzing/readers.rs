@@ -82,8 +82,8 @@ impl Reader {
 
     pub fn seeds(&self) -> Vec<Vec<u8>> {
         let mut seeds = vec![self.sample.clone()];
-        if self.file.ends_with("scenario.toml") {
-            // A resolved scenario has every key, for the fuzzer to change.
+        if cfg!(fuzzing) && self.file.ends_with("scenario.toml") {
+            // A resolved scenario has every key, for the fuzzer to change. Other tests run the examples.
             let resolved = |(name, text): &(&str, &str)| {
                 let plan = Scenario::from_toml(name, text).and_then(|scenario| scenario.plan()).ok()?;
                 let text = plan.resolved().into_bytes();

@@ -7,10 +7,8 @@ use super::*;
 #[test]
 fn every_target_takes_its_seeds() {
     for target in TARGETS {
-        // The run of one example shows that the target works, and other tests run them all.
-        let most = if target.name == "run" { 2 } else { usize::MAX };
-        for seed in target.seeds().iter().take(most) {
-            assert!(target.feed(seed), "{} refuses {}", target.name, String::from_utf8_lossy(seed));
+        for seed in target.seeds() {
+            assert!(target.feed(&seed), "{} refuses {}", target.name, String::from_utf8_lossy(&seed));
         }
     }
 }

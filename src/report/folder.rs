@@ -4,8 +4,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use super::rows::Csv;
-use super::stale::Stale;
-use super::{comparison, html, sweep, tables};
+use super::{comparison, html, stale, sweep, tables};
 use crate::analysis::Analysis;
 use crate::error::Result;
 use crate::experiment::sweep::Sweep;
@@ -35,10 +34,7 @@ pub(super) const SWEEP_FILES: [(&str, &str, Writer<Sweep>); 4] = [
     ("sweep.json", JSON_START, |result, out| write_json(&sweep::to_json(result), out)),
 ];
 
-pub(crate) struct RunFolder {
-    path: PathBuf,
-    folder: OutputFolder,
-}
+pub(crate) struct RunFolder(OutputFolder);
 
 impl RunFolder {
     /// Finds out before the run whether its results can be written.
@@ -51,56 +47,44 @@ impl RunFolder {
         for capture in &plan.captures {
             folder.reserve(&capture.file, &inputs, crate::wire::capture::is_ours)?;
         }
-        Ok(Self { path: path.to_owned(), folder })
+        Ok(Self(folder))
     }
 
     pub fn write(mut self, run: &Analysis) -> Result<()> {
-        for mirror in Mirror::all(&run.plan, &run.record) {
-            self.folder.stage(mirror.file(), |out| mirror.write(out))?;
-        }
-        for (name, _, write) in RUN_FILES {
-            self.folder.stage(name, |out| write(run, out))?;
-        }
-        let captures = run.plan.captures.iter().map(|capture| capture.file.as_str());
-        let stale =
-            Stale::find(&self.path, &captures.chain(RUN_FILES.map(|(name, ..)| name)).collect::<Vec<_>>());
-        self.folder.commit().map(|()| stale.remove(&run.plan.inputs))
+        stage_run(&mut self.0, Path::new(""), run)?;
+        commit(self.0, Vec::new(), &run.plan.inputs)
     }
 }
 
 /// A folder for each fabric, and the comparison beside them.
-pub(crate) struct ComparisonFolder {
-    path: PathBuf,
-    top: OutputFolder,
-    runs: Vec<RunFolder>,
-}
+pub(crate) struct ComparisonFolder(OutputFolder);
 
 impl ComparisonFolder {
     pub fn claim(path: &Path, plans: &[Plan]) -> Result<Self> {
         let top = OutputFolder::claim(path)?;
         top.reserve("report.html", &[], |head| head.starts_with(html::START))?;
         top.reserve("compare.json", &[], |head| head.starts_with(JSON_START))?;
-        let runs = plans.iter().map(|plan| RunFolder::claim(&path.join(plan.fabric.kind.to_string()), plan));
-        Ok(Self { path: path.to_owned(), top, runs: runs.collect::<Result<_>>()? })
+        for plan in plans {
+            RunFolder::claim(&path.join(plan.fabric.kind.to_string()), plan)?;
+        }
+        Ok(Self(top))
     }
 
-    pub fn write(mut self, runs: &[Analysis]) -> Result<()> {
-        self.top.stage("report.html", |out| html::comparison(runs, out))?;
-        self.top.stage("compare.json", |out| write_json(&comparison::to_json(runs), out))?;
-        self.runs.into_iter().zip(runs).try_for_each(|(folder, run)| folder.write(run))?;
-        let kinds: Vec<_> = runs.iter().map(|run| run.plan.fabric.kind.to_string()).collect();
-        let replaced: Vec<_> =
-            kinds.iter().map(String::as_str).chain(["report.html", "compare.json"]).collect();
-        let stale = Stale::find(&self.path, &replaced);
-        self.top.commit().map(|()| stale.remove(&runs[0].plan.inputs))
+    pub fn write(self, runs: &[Analysis]) -> Result<()> {
+        let (Self(mut top), mut inner) = (self, Vec::new());
+        for run in runs {
+            let name = PathBuf::from(run.plan.fabric.kind.to_string());
+            stage_run(&mut top, &name, run)?;
+            inner.push(top.path().join(name));
+        }
+        top.stage("report.html", |out| html::comparison(runs, out))?;
+        top.stage("compare.json", |out| write_json(&comparison::to_json(runs), out))?;
+        commit(top, inner, &runs[0].plan.inputs)
     }
 }
 
 /// The tables and the report that stand above a sweep's stored points.
-pub(crate) struct SweepFolder {
-    path: PathBuf,
-    folder: OutputFolder,
-}
+pub(crate) struct SweepFolder(OutputFolder);
 
 impl SweepFolder {
     pub fn claim(path: &Path, scenario: &Path) -> Result<Self> {
@@ -108,19 +92,37 @@ impl SweepFolder {
         for (name, mark, _) in SWEEP_FILES {
             folder.reserve(name, &[scenario], |head| head.contains(mark))?;
         }
-        Ok(Self { path: path.to_owned(), folder })
+        Ok(Self(folder))
     }
 
     pub fn write(mut self, sweep: &Sweep) -> Result<()> {
         for (name, _, write) in SWEEP_FILES {
-            self.folder.stage(name, |out| write(sweep, out))?;
+            self.0.stage(name, |out| write(sweep, out))?;
         }
         let mut inputs: Vec<_> = sweep.entries.iter().flat_map(|entry| entry.inputs.clone()).collect();
         inputs.sort_unstable();
         inputs.dedup();
-        let stale = Stale::find(&self.path, &SWEEP_FILES.map(|(name, ..)| name));
-        self.folder.commit().map(|()| stale.remove(&inputs))
+        commit(self.0, Vec::new(), &inputs)
     }
+}
+
+fn stage_run(folder: &mut OutputFolder, inner: &Path, run: &Analysis) -> Result<()> {
+    for mirror in Mirror::all(&run.plan, &run.record) {
+        folder.stage(inner.join(mirror.file()), |out| mirror.write(out))?;
+    }
+    RUN_FILES.iter().try_for_each(|(name, _, write)| folder.stage(inner.join(name), |out| write(run, out)))
+}
+
+/// Replaces all earlier results, in the folder and in the `inner` ones that the new results go to.
+fn commit(folder: OutputFolder, mut inner: Vec<PathBuf>, inputs: &[PathBuf]) -> Result<()> {
+    let path = folder.path().to_owned();
+    folder.commit(|| {
+        inner.extend(stale::fabric_folders(&path));
+        stale::earlier_files(&path, &inner, inputs)
+    })?;
+    // Only those that are empty by now will go.
+    inner.iter().for_each(|folder| drop(std::fs::remove_dir(folder)));
+    Ok(())
 }
 
 fn write_json(document: &impl serde::Serialize, out: &mut dyn Write) -> io::Result<()> {

@@ -63,7 +63,7 @@ pub(crate) fn star(hosts: u64, cable: Cable) -> Result<Topology> {
 
 pub(crate) fn leaf_spine(leaves: u64, spines: u64, hosts_per_leaf: u64, cables: Cables) -> Result<Topology> {
     let hosts = leaves * hosts_per_leaf;
-    check_size(hosts, hosts + leaves * spines, leaves.max(hosts_per_leaf + spines))?;
+    check_size(hosts, hosts.saturating_add(leaves * spines), leaves.max(hosts_per_leaf + spines))?;
     let (mut topology, leaves) = racks(hosts, leaves, hosts_per_leaf, "leaf", cables.host);
     let spines = add_switches(&mut topology, "spine", spines);
     connect_all(&mut topology, &leaves, &spines, cables.uplink);

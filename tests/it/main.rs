@@ -8,6 +8,7 @@ mod fabric;
 mod layers;
 mod link;
 mod report;
+mod robustness;
 mod run;
 mod schemes;
 mod support;

@@ -14,7 +14,7 @@ use super::ports::label;
 use super::report::Diagnosis;
 use super::{Naming, Report, Verdict};
 use crate::error::{Error, Result};
-use crate::files::Text;
+use crate::files::{Text, read_file};
 use crate::formats::diagnostics::{Counter, Counters, Reading};
 
 const FORMAT: u64 = 1;
@@ -103,12 +103,10 @@ impl Ledger {
         if !path.exists() {
             return Ok(ledger);
         }
-        let mut bytes = Vec::new();
-        let read = File::open(path)
-            .and_then(|mut file| file.lock_shared().and_then(|()| file.read_to_end(&mut bytes)));
-        read.map_err(|error| {
+        let file = File::open(path).and_then(|file| file.lock_shared().map(|()| file)).map_err(|error| {
             Error::input(format!("cannot read the ledger: {error}"), "check the path").in_file(path)
         })?;
+        let bytes = read_file(path, &file)?;
         // Only plain UTF-8 can be appended to, so compressed and UTF-16 files fail as strangers.
         let text = Text::new(path, String::from_utf8_lossy(&bytes));
         let mut lines = text.lines();

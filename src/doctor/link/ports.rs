@@ -151,6 +151,12 @@ impl Ports {
 
     /// Texts are given from the earliest to the latest.
     pub fn read(&mut self, text: &Text) -> Result<()> {
+        // The earlier reading would stand for the present, and hide whatever has happened since.
+        if !self.list.is_empty() && text.lines().next().is_none() {
+            return Err(
+                text.error("this reading is empty", "save the tool's output again, or leave the file out")
+            );
+        }
         let file = text.path().display().to_string();
         diagnostics::read(text, |reading| self.add(reading, &file))
     }

@@ -87,7 +87,7 @@ impl Job<'_> {
         let others = if let Mode::Merge(others) = self.mode { others } else { &[] };
         let mut of_other_build = None;
         for (index, store) in std::iter::once(self.store).chain(others).enumerate() {
-            match store.load(&entry.point, fingerprint) {
+            match store.load(&entry.point, fingerprint)? {
                 Found::Nothing => {}
                 Found::Point(stored) if stored.is_of_this_build() => return self.adopt(entry, index, stored),
                 Found::Point(stored) if matches!(self.mode, Mode::Merge(_)) => {

@@ -8,7 +8,7 @@ use serde_json::Value;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::Point;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::files::{OutputFolder, Text, write_file};
 use crate::scenario::Plan;
 
@@ -63,7 +63,7 @@ pub(crate) fn fingerprint(plan: &Plan) -> String {
 
 pub(crate) enum Found {
     Nothing,
-    /// Of other input, in another format, or damaged.
+    /// Of other input, in an earlier format, or damaged.
     Stale,
     Point(Stored),
 }
@@ -89,10 +89,16 @@ impl Store {
         self.0.join(format!("{:032x}.json", xxh3_128(point.title().as_bytes())))
     }
 
-    pub fn load(&self, point: &Point, fingerprint: &str) -> Found {
+    /// A point in a later format is refused, so that it is not run again and overwritten.
+    pub fn load(&self, point: &Point, fingerprint: &str) -> Result<Found> {
         let file = self.file(point);
-        match Text::read(&file).ok().and_then(|text| serde_json::from_str::<Stored>(text.as_str()).ok()) {
-            Some(stored)
+        let document: Value = Text::read(&file).and_then(|text| text.parse_json("")).unwrap_or_default();
+        if let Some(format) = document["format"].as_u64().filter(|&format| format > FORMAT.into()) {
+            let cause = format!("this rdmalab reads format {FORMAT}, not {format}");
+            return Err(Error::input(cause, "upgrade rdmalab, or choose another --out").in_file(&file));
+        }
+        Ok(match serde_json::from_value::<Stored>(document) {
+            Ok(stored)
                 if stored.format == FORMAT
                     && stored.fingerprint == fingerprint
                     && stored.summary["outcome"].is_string() =>
@@ -101,7 +107,7 @@ impl Store {
             }
             _ if file.exists() => Found::Stale,
             _ => Found::Nothing,
-        }
+        })
     }
 
     pub fn save(&self, point: &Point, stored: &Stored) -> Result<()> {

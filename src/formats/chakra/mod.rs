@@ -19,10 +19,7 @@ use proto::Node;
 pub(crate) type Groups = BTreeMap<String, Vec<Rank>>;
 
 pub(crate) fn read_groups(text: &Text) -> Result<Groups> {
-    serde_json::from_str(text.as_str()).map_err(|error| {
-        let remedy = "write the groups like {\"1\": [0, 1], \"2\": [2, 3]}";
-        Error::input(format!("these are not process groups: {error}"), remedy).in_file(text.path())
-    })
+    text.parse_json("write the process groups like {\"1\": [0, 1], \"2\": [2, 3]}")
 }
 
 /// `PREFIX.RANK.et`, perhaps gzipped.

@@ -1,13 +1,12 @@
 //! The parts of MLCommons' `et_def.proto` that a replay needs, and the file that holds them.
 
-use std::io::Read;
 use std::path::Path;
 
 use prost::Message;
 
 use crate::error::{Error, Result};
+use crate::files::read_bytes;
 
-const MAX_BYTES: u64 = 1 << 30;
 const REMEDY: &str =
     "give a Chakra execution trace (.et), as `chakra_converter` writes it, and check that it is whole";
 
@@ -116,22 +115,7 @@ impl Node {
 
 pub(super) fn read(path: &Path) -> Result<Vec<Node>> {
     let failure = |cause: String| Error::input(cause, REMEDY).in_file(path);
-    let bounded = |reader: &mut dyn Read| {
-        let mut bytes = Vec::new();
-        reader.take(MAX_BYTES + 1).read_to_end(&mut bytes).map(|_| bytes)
-    };
-    let unzip = |bytes: Vec<u8>| {
-        if bytes.starts_with(&[0x1f, 0x8b]) {
-            bounded(&mut flate2::read::MultiGzDecoder::new(&bytes[..]))
-        } else {
-            Ok(bytes)
-        }
-    };
-    let bytes = std::fs::File::open(path).and_then(|mut file| bounded(&mut file)).and_then(unzip);
-    let bytes = bytes.map_err(|error| failure(format!("cannot read the file: {error}")))?;
-    if bytes.len() as u64 > MAX_BYTES {
-        return Err(failure("the file holds more than 1 GiB, which is the limit".to_owned()));
-    }
+    let bytes = read_bytes(path)?;
     if bytes.get(257..262) == Some(b"ustar") {
         return Err(
             Error::input("this is a tar archive", "unpack it, and name one of the .et files").in_file(path)

@@ -30,6 +30,7 @@ pub(super) struct Cursor {
     pub link_modes: LinkModes,
     /// How many ports the sweep at hand has listed.
     pub swept_ports: u64,
+    pub has_met_decimal_comma: bool,
     /// A switch's totals, less the counts of its ports so far.
     totals: Option<Reading>,
     open: Option<Reading>,

@@ -6,6 +6,8 @@ use crate::error::shortened;
 const LONGEST_NAME: usize = 80;
 /// No module has more lanes, and no link more than half as many.
 const MOST_LANES: usize = 32;
+/// A watt of light, which no module gives or survives.
+const MOST_DBM: u32 = 30;
 
 /// A line, and the same in lower case. Offsets in one hold in the other.
 #[derive(Clone, Copy)]
@@ -37,6 +39,28 @@ impl<'a> Field<'a> {
         let (name, value) = line.split_once(':')?;
         let name = name.trim_end();
         (name.len() <= LONGEST_NAME).then(|| Self::new(name.rsplit('/').next().unwrap_or(name), value))
+    }
+
+    /// No tool prints one, but a spreadsheet or an editor may. In a list of lanes, it shows as impossible power.
+    pub fn has_decimal_comma(&self) -> bool {
+        let Some((_, rest)) = number(self.value).filter(|(_, rest)| rest.starts_with(',')) else {
+            return false;
+        };
+        if self.key.ends_with("currentdbm") {
+            let values = self.value.split('[').next().unwrap_or_default();
+            let is_fraction = |part: &str| {
+                part.bytes().all(|byte| byte.is_ascii_digit())
+                    && ((part.len() > 1 && part.starts_with('0'))
+                        || part.parse().is_ok_and(|dbm: u32| dbm > MOST_DBM))
+            };
+            return !values.contains('.') && values.split([',', ' ']).any(is_fraction);
+        }
+        let unit =
+            rest[1..].trim_start_matches(|c: char| c.is_ascii_digit()).trim_start().to_ascii_lowercase();
+        ["mw", "dbm", "ma", "v", "deg", "gb", "e-"].iter().any(|known| unit.starts_with(known))
+            || ["timesincelastclear", "transferdistance", "temperature"]
+                .iter()
+                .any(|key| self.key.starts_with(key))
     }
 
     /// The value as words, unless the tool had none to give.

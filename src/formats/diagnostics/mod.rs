@@ -46,6 +46,10 @@ pub(crate) fn read(text: &Text, mut take: impl FnMut(Reading) -> Result<()>) -> 
             cursor = by_host.entry(host).or_insert_with(|| Cursor::on_host(host));
             read_line(rest, cursor);
         }
+        if cursor.has_met_decimal_comma {
+            let remedy = "give the tool's output as it printed it, with a point for decimals";
+            return Err(line.error("a comma here could mark decimals, thousands or lanes", remedy));
+        }
         cursor.finished().try_for_each(&mut take).map_err(|error| line.locate(error))?;
     }
     for mut cursor in std::iter::once(plain).chain(by_host.into_values()) {
@@ -87,11 +91,13 @@ fn read_line(text: &str, cursor: &mut Cursor) -> bool {
 }
 
 fn read_field(field: &Field, cursor: &mut Cursor) -> bool {
-    counters::read(field, cursor)
+    let is_known = counters::read(field, cursor)
         || devinfo::read(field, cursor)
         || ibstat::read(field, cursor)
         || status::read(field, cursor)
         || ethtool::read(field, cursor)
         || ethtool_module::read(field, cursor)
-        || mlxlink::read(field, cursor)
+        || mlxlink::read(field, cursor);
+    cursor.has_met_decimal_comma |= is_known && field.has_decimal_comma();
+    is_known
 }

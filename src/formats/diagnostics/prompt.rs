@@ -37,7 +37,7 @@ fn is_host(word: &str) -> bool {
 
 /// `===== mlx5_0 =====`
 fn banner(line: &str) -> Option<&str> {
-    let name = line.trim_matches(['=', '-', '#', '*', ' ']);
+    let name = line.trim_matches(['=', '-', '#', '*', ' ', '\t']);
     let is_framed = ["==", "--", "##", "**"].iter().any(|frame| line.starts_with(frame));
     (is_framed && is_device(name)).then_some(name)
 }
@@ -51,7 +51,7 @@ fn is_device(word: &str) -> bool {
 /// `[root@host ~]#` or `user@host:~$`
 fn prompt_host(line: &str) -> Option<&str> {
     let (user, rest) = line.split_once('@')?;
-    let (host, rest) = rest.split_at(rest.find([':', ' ', ']', '$', '#'])?);
+    let (host, rest) = rest.split_at(rest.find([':', ' ', '\t', ']', '$', '#'])?);
     let is_prompt = user.split_whitespace().count() <= 2 && rest.contains(['$', '#']);
     (is_prompt && is_host(host)).then_some(host)
 }
@@ -82,7 +82,7 @@ fn subject(command: &str, arguments: &str) -> Option<String> {
 fn port_name(device: &str, port: Option<&str>) -> String {
     let device = if device.starts_with('/') { device.rsplit('/').next().unwrap_or(device) } else { device };
     match port.unwrap_or("1") {
-        "1" if !device.starts_with("mlx") || device.contains('/') => device.to_owned(),
+        "1" if !device.to_ascii_lowercase().starts_with("mlx") || device.contains('/') => device.to_owned(),
         port => format!("{device}/{port}"),
     }
 }

@@ -11,11 +11,20 @@ use crate::files::{Line, Text};
 
 /// The lines that say something, each with its words, comments left out.
 fn statements(text: &Text) -> impl Iterator<Item = (Line<'_>, Vec<&str>)> {
-    let lines = text.lines().map(|line| {
+    let lines = text.lines_after_title(is_statement).map(|line| {
         let words: Vec<_> = line.text.split('#').next().unwrap_or_default().split_whitespace().collect();
         (line, words)
     });
     lines.filter(|(_, words)| !words.is_empty())
+}
+
+/// Both files open with a keyword and its number, which may be misspelt, or with a flow.
+fn is_statement(line: &str) -> bool {
+    let words: Vec<_> = line.split('#').next().unwrap_or_default().split_whitespace().collect();
+    let is_declaration = |word: &&str| ["trigger", "failure"].contains(&word.to_lowercase().as_str());
+    matches!(words[..], [_, value] if value.starts_with(|first: char| first.is_ascii_digit()))
+        || words.first().is_some_and(is_declaration)
+        || line.contains("->")
 }
 
 /// The one of `keywords` that `word` spells, in any case.

@@ -177,5 +177,5 @@ fn mode(state: &str) -> Option<Mode> {
     if state.contains("fdr10") {
         return Mode::named(lanes, "FDR10");
     }
-    Mode::of_lane_rate(lanes, scanner.until("gbps")?.trim().parse().ok()?)
+    Mode::of_lane_rate(lanes, scanner.until("gbps")?.trim().replace(',', ".").parse().ok()?)
 }

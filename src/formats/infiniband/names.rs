@@ -31,10 +31,17 @@ pub(super) fn unique(devices: &[(NodeKind, Identity)]) -> Vec<String> {
 /// `node1 mlx5_0` becomes `node1_mlx5_0`, and `MF0;leaf1:MQM8700/U1` becomes `leaf1`.
 fn plain(kind: NodeKind, identity: &Identity) -> String {
     let description = if identity.is_aggregation_node { "aggregation" } else { &identity.description };
-    let managed = description.strip_prefix("MF0;").and_then(|rest| rest.split_once(':'));
+    let managed = description
+        .strip_prefix("MF0;")
+        .or(description.strip_prefix("mf0;"))
+        .and_then(|rest| rest.split_once(':'));
     let text = match managed {
         Some((name, model)) => {
-            let slot = model.trim_end_matches("/U1").split_once('/').map_or("", |(_, slot)| slot);
+            let slot = model
+                .trim_end_matches("/U1")
+                .trim_end_matches("/u1")
+                .split_once('/')
+                .map_or("", |(_, slot)| slot);
             format!("{name} {slot}")
         }
         None => description.to_owned(),

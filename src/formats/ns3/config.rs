@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::str::FromStr;
 
-use super::{fields, number};
+use super::fields;
 use crate::error::{Error, Result};
 use crate::files::{Line, Text};
 
@@ -23,7 +23,8 @@ pub(crate) struct Config<'a> {
 impl<'a> Config<'a> {
     pub fn read(text: &'a Text) -> Result<Self> {
         let mut entries: Vec<Entry<'a>> = Vec::new();
-        for line in text.lines() {
+        let is_setting = |line: &str| line.contains('_') || line.split_whitespace().count() == 2;
+        for line in text.lines_after_title(is_setting) {
             let [key, values @ ..] = &fields(&line)[..] else { continue };
             let key = key.to_ascii_uppercase();
             match entries.iter().find(|entry| entry.key == key) {
@@ -61,7 +62,7 @@ impl<'a> Config<'a> {
         let remedy = "give one value, with a point for decimals, such as `1`, `0.95` or `100Mb/s`";
         match self.values(key) {
             None => Ok(None),
-            Some(([value], line)) => number(&line, value, &format!("a value for {key}"), remedy).map(Some),
+            Some(([value], line)) => line.parse(value, &format!("a value for {key}"), remedy).map(Some),
             Some((_, line)) => Err(line.error(format!("{key} takes one value"), remedy)),
         }
     }
@@ -74,7 +75,7 @@ impl<'a> Config<'a> {
     pub fn map(&self, key: &str) -> Result<Vec<(u64, f64)>> {
         let remedy = format!("write it like `{key} 1 100000000000 400`");
         let Some((values, line)) = self.values(key) else { return Ok(Vec::new()) };
-        let count: usize = number(&line, values.first().unwrap_or(&""), "a count", &remedy)?;
+        let count: usize = line.parse(values.first().unwrap_or(&""), "a count", &remedy)?;
         if count.checked_mul(2) != Some(values.len() - 1) {
             return Err(line.error(
                 format!("{key} announces {count} pairs, and has {} numbers", values.len() - 1),
@@ -83,8 +84,8 @@ impl<'a> Config<'a> {
         }
         let pair = |pair: &[&str]| {
             Ok((
-                number::<f64>(&line, pair[0], "a rate", &remedy)? as u64,
-                number(&line, pair[1], "a number", &remedy)?,
+                line.parse::<f64>(pair[0], "a rate", &remedy)? as u64,
+                line.parse(pair[1], "a number", &remedy)?,
             ))
         };
         values[1..].chunks(2).map(pair).collect()

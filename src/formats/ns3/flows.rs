@@ -1,6 +1,6 @@
 //! The flow file: a count, then one flow a line. HPCC's rows have a port number that the others lack.
 
-use super::{Network, fields, is_row, number};
+use super::{Network, fields, is_row};
 use crate::error::Result;
 use crate::files::{Line, Text};
 use crate::units::{Bytes, Span};
@@ -22,7 +22,7 @@ pub(crate) fn read_flows(text: &Text, network: &Network) -> Result<(Vec<Flow>, O
     let mut rows = text.lines().filter(is_row);
     let header = rows.next().ok_or_else(|| text.error("the file has no numbers", remedy))?;
     let [count] = fields(&header)[..] else { return Err(header.error("expected one number", remedy)) };
-    let count: usize = number(&header, count, "a count", remedy)?;
+    let count: usize = header.parse(count, "a count", remedy)?;
     let mut columns = None;
     let flows = rows
         .by_ref()
@@ -54,7 +54,7 @@ fn flow(line: &Line<'_>, network: &Network, columns: &mut Option<usize>) -> Resu
         return Err(line.error("this row and the first differ in their number of fields", ROW));
     }
     let host = |field| {
-        let id: u32 = number(line, field, "a host's id", ROW)?;
+        let id: u32 = line.parse(field, "a host's id", ROW)?;
         let is_host = network.has_link.get(id as usize) == Some(&true) && !network.is_switch[id as usize];
         is_host.then_some(id).ok_or_else(|| {
             line.error(
@@ -66,7 +66,7 @@ fn flow(line: &Line<'_>, network: &Network, columns: &mut Option<usize>) -> Resu
     let flow = Flow {
         source: host(source)?,
         destination: host(destination)?,
-        priority: number(line, priority, "a priority", ROW)?,
+        priority: line.parse(priority, "a priority", ROW)?,
         bytes: bytes.parse().map_err(|error| line.locate(error))?,
         start: format!("{start}s").parse().map_err(|error| line.locate(error))?,
     };

@@ -8,18 +8,11 @@ pub(crate) use config::Config;
 pub(crate) use flows::read_flows;
 pub(crate) use topology::{Network, read_topology};
 
-use std::str::FromStr;
-
-use crate::error::{Result, shortened};
 use crate::files::Line;
 
 /// A line's fields, without any comment.
 fn fields<'a>(line: &Line<'a>) -> Vec<&'a str> {
     line.text.split('#').next().unwrap_or_default().split_whitespace().collect()
-}
-
-fn number<T: FromStr>(line: &Line<'_>, field: &str, what: &str, remedy: &str) -> Result<T> {
-    field.parse().map_err(|_| line.error(format!("`{}` is not {what}", shortened(field)), remedy))
 }
 
 /// Whether a line is a row of data, and not a title or the prose that published files end with.

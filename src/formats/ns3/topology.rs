@@ -1,6 +1,6 @@
 //! The topology file: three counts, the switches' ids, then the links.
 
-use super::{fields, is_row, number};
+use super::{fields, is_row};
 use crate::error::Result;
 use crate::files::{Line, Text};
 use crate::topology::Cable;
@@ -31,7 +31,7 @@ pub(crate) fn read_topology(text: &Text) -> Result<Network> {
     let [nodes, switches, links] = fields(&header)[..] else {
         return Err(header.error("expected three counts; SimAI's longer header is not supported", HEADER));
     };
-    let count = |field| number::<usize>(&header, field, "a count", HEADER);
+    let count = |field| header.parse::<usize>(field, "a count", HEADER);
     let (nodes, switches, links) = (count(nodes)?, count(switches)?, count(links)?);
     if nodes as u64 > MAX_HOSTS || links as u64 > MAX_LINKS || switches > nodes {
         return Err(header.error(
@@ -82,7 +82,7 @@ pub(crate) fn read_topology(text: &Text) -> Result<Network> {
 }
 
 fn node(line: &Line<'_>, field: &str, nodes: usize) -> Result<u32> {
-    match number::<u32>(line, field, "a node's id", LINK)? {
+    match line.parse::<u32>(field, "a node's id", LINK)? {
         id if id as usize >= nodes => Err(line.error(
             format!("there is no node {id}: the header announces {nodes}"),
             "ids count from 0; correct the id or the header",
@@ -102,7 +102,7 @@ fn link(line: &Line<'_>, nodes: usize) -> Result<Link> {
     let link = Link {
         ends: [node(line, a, nodes)?, node(line, b, nodes)?],
         cable,
-        error_rate: number(line, error_rate, "an error rate", LINK)?,
+        error_rate: line.parse(error_rate, "an error rate", LINK)?,
     };
     if link.ends[0] == link.ends[1] || !(0.0..=1.0).contains(&link.error_rate) {
         return Err(line.error("a link joins two different nodes, and has an error rate from 0 to 1", LINK));

@@ -1,6 +1,5 @@
 //! The topology file: five counts and a GPU type, the switches' ids, then the links.
 
-use super::number;
 use crate::error::Result;
 use crate::files::{Line, Text};
 use crate::topology::generate::check_size;
@@ -19,17 +18,19 @@ enum Role {
 
 /// No dump of an InfiniBand fabric starts with a row of numbers.
 pub(crate) fn is_topology(text: &Text) -> bool {
-    text.lines().next().is_some_and(|line| {
-        line.text.split_whitespace().take(5).filter(|field| field.parse::<u64>().is_ok()).count() == 5
-    })
+    text.lines_after_title(is_header).next().is_some_and(|line| is_header(line.text))
+}
+
+fn is_header(line: &str) -> bool {
+    line.split_whitespace().take(5).filter(|field| field.parse::<u64>().is_ok()).count() == 5
 }
 
 /// GPUs become hosts, and NVSwitches their servers' scale-up network. Also gives warnings.
 pub(crate) fn read_topology(text: &Text) -> Result<(Topology, Vec<String>)> {
-    let mut lines = text.lines();
+    let mut lines = text.lines_after_title(is_header);
     let header = lines.next().ok_or_else(|| text.error("the file is empty", HEADER))?;
     let counts =
-        header.text.split_whitespace().take(5).map(|field| number::<u32>(&header, field, "a count", HEADER));
+        header.text.split_whitespace().take(5).map(|field| header.parse::<u32>(field, "a count", HEADER));
     let [nodes, _, nv_switches, switches, links] = counts.collect::<Result<Vec<_>>>()?[..] else {
         return Err(header.error("expected five counts", HEADER));
     };
@@ -119,14 +120,14 @@ fn read_link(line: &Line<'_>, nodes: u32) -> Result<([usize; 2], Cable)> {
     let [a, b, rate, delay, errors] = line.text.split_whitespace().collect::<Vec<_>>()[..] else {
         return Err(line.error("expected five fields", LINK));
     };
-    let ends: [u32; 2] = [number(line, a, "a node's id", LINK)?, number(line, b, "a node's id", LINK)?];
+    let ends: [u32; 2] = [line.parse(a, "a node's id", LINK)?, line.parse(b, "a node's id", LINK)?];
     if ends[0] == ends[1] || ends.iter().any(|&end| end >= nodes) {
         return Err(line.error(
             format!("a link joins two different nodes among the header's {nodes}"),
             "ids count from 0; correct the link or the header",
         ));
     }
-    if number::<f64>(line, errors, "an error rate", LINK)? != 0.0 {
+    if line.parse::<f64>(errors, "an error rate", LINK)? != 0.0 {
         return Err(line.error(
             "an error rate is not taken from a topology",
             "write 0 here, and add a [[fault]] of kind `loss`",

@@ -1,6 +1,5 @@
 //! The workload file: a header, and a row for each layer of one pipeline stage.
 
-use super::number;
 use crate::error::{Error, Result, shortened};
 use crate::files::{Line, Text};
 use crate::units::{Span, counted};
@@ -51,11 +50,11 @@ pub(crate) struct Workload {
 
 impl Workload {
     pub fn read(text: &Text) -> Result<Self> {
-        let mut lines = text.lines();
+        let mut lines = text.lines_after_title(|line| line.to_uppercase().starts_with(POLICY));
         let header = lines.next().ok_or_else(|| text.error("the file is empty", HEADER))?;
         let mut workload = Self::from_header(&header)?;
         let count = lines.next().ok_or_else(|| header.error("no rows follow", HEADER))?;
-        let announced: usize = number(&count, count.text, "the number of rows", HEADER)?;
+        let announced: usize = count.parse(count.text, "the number of rows", HEADER)?;
         workload.rows = lines.map(|line| read_row(&line)).collect::<Result<_>>()?;
         if workload.rows.len() != announced || announced == 0 {
             let cause = format!("{announced} rows are announced, and the file has {}", workload.rows.len());
@@ -167,7 +166,7 @@ impl Workload {
 
 /// AICB writes some numbers with a fraction.
 fn whole(line: &Line<'_>, field: &str, most: u64, remedy: &str) -> Result<u64> {
-    match number::<f64>(line, field, "a number", remedy)? {
+    match line.parse::<f64>(field, "a number", remedy)? {
         value if (0.0..=most as f64).contains(&value) => Ok(value.round() as u64),
         _ => Err(line.error(format!("`{}` is out of range", shortened(field)), format!("give 0 to {most}"))),
     }

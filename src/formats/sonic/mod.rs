@@ -4,8 +4,6 @@ mod tables;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub(crate) use tables::json_span;
-
 use crate::error::Result;
 use crate::files::Text;
 use crate::units::{Length, Rate};

@@ -20,31 +20,10 @@ pub(super) struct Entry<'a> {
 #[derive(Default)]
 pub(super) struct Tables<'a>(BTreeMap<String, BTreeMap<String, Entry<'a>>>);
 
-/// Where the JSON of a file begins and ends, past any prompts that were pasted with it.
-pub(crate) fn json_span(text: &Text) -> Option<std::ops::Range<usize>> {
-    let content = text.as_str();
-    let opening = text.lines().find(|line| line.text.starts_with('{'))?.text;
-    let start = opening.as_ptr().addr() - content.as_ptr().addr();
-    Some(start..content.rfind('}').filter(|&end| end > start).map_or(content.len(), |end| end + 1))
-}
-
 impl<'a> Tables<'a> {
     pub fn add(&mut self, text: &'a Text) -> Result<()> {
-        let remedy = "give SONiC's config_db.json, or the output of `show runningconfiguration all`";
-        let span = json_span(text).ok_or_else(|| text.error("this is not JSON", remedy))?;
         let tables: BTreeMap<String, Value> =
-            serde_json::from_str(&text.as_str()[span.clone()]).map_err(|error| {
-                let above: usize = text.as_str()[span.start..]
-                    .split_inclusive('\n')
-                    .take(error.line().saturating_sub(1))
-                    .map(str::len)
-                    .sum();
-                let cause = error.to_string();
-                text.line_at(span.start + above).error(
-                    cause.split(" at line").next().unwrap_or_default(),
-                    "mend the JSON, or copy the whole file again",
-                )
-            })?;
+            text.parse_json("give all of SONiC's config_db.json, or of `show runningconfiguration all`")?;
         for (table, keys) in tables {
             let table = table.to_ascii_uppercase();
             for (key, fields) in keys.as_object().into_iter().flatten() {

@@ -24,7 +24,9 @@ pub(super) fn losses(text: &Text, frequency: f64) -> Result<(f64, f64)> {
     let mut layout =
         Layout { ports, hertz: 1e9, notation: "ma".to_owned(), is_by_column: true, is_in_data: true };
     let mut numbers = Vec::new();
-    for line in text.lines() {
+    for line in text.lines_after_title(|line| {
+        line.starts_with(|first: char| first.is_ascii_digit() || "#[!.+".contains(first))
+    }) {
         let content = line.text.split('!').next().unwrap_or_default().trim().to_lowercase();
         if content.starts_with(['#', '[']) {
             layout.read(&line, &content)?;
