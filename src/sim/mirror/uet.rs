@@ -6,10 +6,10 @@ use crate::scenario::uet::operation_of;
 use crate::sim::nic::UetHeader;
 use crate::sim::packet::Packet;
 use crate::transport::uet::on_wire::{
-    CLOSE, CREDIT_REQUEST, MARKED, PROBE, SUCCESS, SYN_OFFSET, acknowledgement, answer_flags, blank, flag,
-    request_flags,
+    CLOSE, CREDIT_REQUEST, DATAGRAM_SEND, PROBE, SUCCESS, SYN_OFFSET, acknowledgement, answer_flags, blank,
+    flag, nack_to_wire, opcode_to_wire, request_flags,
 };
-use crate::transport::uet::{Control, Mode, NackCode, Opcode, Operation, Request};
+use crate::transport::uet::{Control, Mode, Opcode, Operation, Request};
 use crate::wire::Frame;
 use crate::wire::uet::{PORT, Pds, Ses};
 
@@ -33,11 +33,11 @@ pub(super) fn request(sender: &Sender<'_>, packet: &Packet, header: &UetHeader) 
         (!flow.is_connection()).then_some(flow.bytes),
         operation_of(flow.operation).1,
     );
-    let (form, opcode) = opcode(parsed.opcode, parsed.tag.is_some(), request.mode);
+    let (form, opcode) = opcode_to_wire(parsed.opcode, parsed.tag.is_some());
     let is_lone = matches!(parsed.opcode, Opcode::Request(Operation::Read) | Opcode::Ready | Opcode::NoOp);
     let ses = Ses {
         form,
-        opcode,
+        opcode: if request.mode == Mode::Uud { DATAGRAM_SEND } else { opcode },
         return_code: SUCCESS,
         starts_message: is_lone || parsed.offset == 0,
         ends_message: is_lone || parsed.offset + u64::from(parsed.payload) >= parsed.remote.length,
@@ -63,33 +63,16 @@ pub(super) fn request(sender: &Sender<'_>, packet: &Packet, header: &UetHeader) 
     Frame::Uet { envelope, pds, ses: Some(ses), payload: parsed.payload.into() }
 }
 
-/// The form of the SES header, and its opcode.
-fn opcode(opcode: Opcode, is_tagged: bool, mode: Mode) -> (u8, u8) {
-    let (plain, tagged) = match opcode {
-        Opcode::Response => return (Ses::RESPONSE_WITH_DATA, 2),
-        Opcode::NoOp => (Ses::NO_OP, Ses::NO_OP),
-        Opcode::Ready => (Ses::READY, Ses::READY),
-        Opcode::Request(Operation::Write) => (1, 1),
-        Opcode::Request(Operation::Read) => (2, 2),
-        Opcode::Request(Operation::Atomic) => (3, 13),
-        Opcode::Request(Operation::FetchingAtomic | Operation::CompareAndSwap) => (4, 14),
-        Opcode::Request(Operation::Send) if mode == Mode::Uud => (7, 7),
-        Opcode::Request(Operation::Send) | Opcode::Remainder => (5, 9),
-        Opcode::Request(Operation::RendezvousSend) => (6, 10),
-        Opcode::Request(Operation::DeferrableSend) => (8, 11),
-    };
-    (Ses::REQUEST, if is_tagged { tagged } else { plain })
-}
-
 pub(super) fn control(sender: &Sender<'_>, packet: &Packet, control: &Control) -> Frame {
     let pds = match *control {
         Control::Ack(ack) => acknowledgement(&ack),
-        Control::Nack(nack) => Pds {
-            flags: flag(nack.marked, MARKED)
-                | flag(sender.plan.fabric.uet.delivery == Mode::Rudi, Pds::FOR_RUDI),
-            nack_code: nack_code(nack.code),
-            ..blank(Pds::NACK, nack.destination, nack.psn)
-        },
+        Control::Nack(nack) => {
+            let pds = nack_to_wire(&nack);
+            Pds {
+                flags: pds.flags | flag(sender.plan.fabric.uet.delivery == Mode::Rudi, Pds::FOR_RUDI),
+                ..pds
+            }
+        }
         Control::RudiResponse { destination, psn, marked, echo } => {
             Pds { flags: answer_flags(marked, echo), ..blank(Pds::RUDI_RESPONSE, destination, psn) }
         }
@@ -104,17 +87,4 @@ pub(super) fn control(sender: &Sender<'_>, packet: &Packet, control: &Control) -
         Control::Closed { destination, psn } => blank(Pds::ACK, destination, psn),
     };
     Frame::Uet { envelope: sender.envelope(packet, PORT), pds, ses: None, payload: 0 }
-}
-
-/// The last two have no code among those that public sources give.
-fn nack_code(code: NackCode) -> u8 {
-    match code {
-        NackCode::Trimmed { last_hop: false } => 0x01,
-        NackCode::Trimmed { last_hop: true } => 0x02,
-        NackCode::NoResources => 0x04,
-        NackCode::Deferred => 0x07,
-        NackCode::OutOfOrder { .. } => 0x0d,
-        NackCode::UnknownContext => 0x0e,
-        NackCode::Unsupported | NackCode::BadAddress => 0,
-    }
 }

@@ -5,7 +5,7 @@
 
 use crate::transport::uet::on_wire::{
     ACK_REQUESTED, ANSWERS_PROBE, CLOSE, MARKED, ORDERED, PROBE, SUCCESS, SYN, SYN_OFFSET, acknowledgement,
-    blank, request_flags,
+    blank, nack_code_from_wire, nack_to_wire, opcode_from_wire, opcode_to_wire, request_flags,
 };
 use crate::transport::uet::{
     Ack, Control, Echo, Extent, Mode, Nack, NackCode, Opcode, Operation, Request, Ses, Transmit,
@@ -13,29 +13,6 @@ use crate::transport::uet::{
 use crate::wire::uet::{self as wire, Pds};
 
 const RESTARTED: u16 = 1;
-const WITH_DATA: u8 = 2;
-
-/// Each with its plain and its tagged code.
-const OPCODES: [(Opcode, [u8; 2]); 8] = [
-    (Opcode::NoOp, [wire::Ses::NO_OP; 2]),
-    (Opcode::Request(Operation::Write), [1; 2]),
-    (Opcode::Request(Operation::Read), [2; 2]),
-    (Opcode::Request(Operation::Atomic), [3; 2]),
-    (Opcode::Request(Operation::FetchingAtomic), [4; 2]),
-    (Opcode::Request(Operation::Send), [5, 9]),
-    (Opcode::Request(Operation::DeferrableSend), [8, 11]),
-    (Opcode::Ready, [wire::Ses::READY; 2]),
-];
-
-/// Each with its code and vendor code.
-const NACKS: [(NackCode, (u8, u8)); 6] = [
-    (NackCode::NoResources, (0x04, 0)),
-    (NackCode::Deferred, (0x07, 0)),
-    (NackCode::OutOfOrder { gap: 0 }, (0x0d, 0)),
-    (NackCode::UnknownContext, (0x0e, 0)),
-    (NackCode::Unsupported, (0, 1)),
-    (NackCode::BadAddress, (0, 2)),
-];
 
 fn request_to_wire(request: &Request, kind: u8, next: u8) -> Pds {
     let flags = request_flags(request, kind);
@@ -59,15 +36,7 @@ pub(super) fn request_from_wire(pds: &Pds) -> Request {
 }
 
 pub(super) fn data_to_wire(Transmit { request, ses, .. }: &Transmit) -> (Pds, wire::Ses) {
-    let listed = match ses.opcode {
-        Opcode::Remainder => Opcode::Request(Operation::Send),
-        Opcode::Request(Operation::CompareAndSwap) => Opcode::Request(Operation::FetchingAtomic),
-        opcode => opcode,
-    };
-    let (form, opcode) = match OPCODES.iter().find(|(known, _)| *known == listed) {
-        Some((_, codes)) => (wire::Ses::REQUEST, codes[usize::from(ses.tag.is_some())]),
-        None => (wire::Ses::RESPONSE_WITH_DATA, WITH_DATA),
-    };
+    let (form, opcode) = opcode_to_wire(ses.opcode, ses.tag.is_some());
     let header = wire::Ses {
         form,
         opcode,
@@ -88,15 +57,9 @@ pub(super) fn data_to_wire(Transmit { request, ses, .. }: &Transmit) -> (Pds, wi
 }
 
 pub(super) fn ses_from_wire(header: &wire::Ses, payload: u16) -> Option<Ses> {
-    let (opcode, is_tagged) = match header.form {
-        wire::Ses::RESPONSE_WITH_DATA => (Opcode::Response, false),
-        wire::Ses::REQUEST => {
-            let (opcode, [plain, _]) = OPCODES.iter().find(|(_, codes)| codes.contains(&header.opcode))?;
-            (*opcode, header.opcode != *plain)
-        }
-        _ => return None,
-    };
+    let (opcode, is_tagged) = opcode_from_wire(header)?;
     let opcode = match opcode {
+        Opcode::Request(Operation::RendezvousSend) => return None,
         Opcode::Request(Operation::Send) if header.resource_index == RESTARTED => Opcode::Remainder,
         Opcode::Request(Operation::FetchingAtomic) if header.atomic_operation == wire::Ses::COMPARE_SWAP => {
             Opcode::Request(Operation::CompareAndSwap)
@@ -119,12 +82,7 @@ pub(super) fn ses_from_wire(header: &wire::Ses, payload: u16) -> Option<Ses> {
 pub(super) fn control_to_wire(control: &Control) -> Option<Pds> {
     Some(match *control {
         Control::Ack(ack) => acknowledgement(&ack),
-        Control::Nack(Nack { destination, psn, code, .. }) => {
-            let is_same = |known: &NackCode| std::mem::discriminant(known) == std::mem::discriminant(&code);
-            let (_, (nack_code, vendor_code)) = *NACKS.iter().find(|(known, _)| is_same(known))?;
-            let payload = if let NackCode::OutOfOrder { gap } = code { gap.into() } else { 0 };
-            Pds { nack_code, vendor_code, payload, ..blank(Pds::NACK, destination, psn) }
-        }
+        Control::Nack(nack) => nack_to_wire(&nack),
         Control::Probe(request) => request_to_wire(&request, Pds::CONTROL, PROBE),
         Control::Close { request, aborted } => {
             Pds { payload: aborted.into(), ..request_to_wire(&request, Pds::CONTROL, CLOSE) }
@@ -155,10 +113,7 @@ pub(super) fn control_from_wire(pds: &Pds) -> Option<Control> {
             },
         }),
         (Pds::NACK, _) => {
-            let code = match NACKS.iter().find(|(_, codes)| *codes == (pds.nack_code, pds.vendor_code))?.0 {
-                NackCode::OutOfOrder { .. } => NackCode::OutOfOrder { gap: pds.payload as u16 },
-                code => code,
-            };
+            let code = nack_code_from_wire(pds).filter(|code| !matches!(code, NackCode::Trimmed { .. }))?;
             Control::Nack(Nack { destination, psn, code, marked: false })
         }
         (Pds::CONTROL, PROBE) => Control::Probe(request_from_wire(pds)),
