@@ -4,6 +4,7 @@ use super::Destination;
 
 /// Bytes of local registered memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Slice {
     /// The region's local key.
     pub key: u32,
@@ -13,13 +14,28 @@ pub struct Slice {
     pub length: u32,
 }
 
+impl Slice {
+    /// From its parts. [`MemoryRegion::slice`](super::MemoryRegion::slice) works them out.
+    pub fn new(key: u32, address: u64, length: u32) -> Self {
+        Self { key, address, length }
+    }
+}
+
 /// A spot in a peer's registered memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Remote {
     /// The region's remote key.
     pub key: u32,
     /// The first byte.
     pub address: u64,
+}
+
+impl Remote {
+    /// From the parts of what the peer's [`MemoryRegion::remote`](super::MemoryRegion::remote) gave.
+    pub fn new(key: u32, address: u64) -> Self {
+        Self { key, address }
+    }
 }
 
 /// What an [`Operation::Atomic`] makes of the value in memory and its operand.

@@ -19,9 +19,9 @@ fn a_wrong_key_bound_right_or_domain_touches_nothing() {
             .unwrap();
             let at = guarded.remote(0);
             let operation = match case {
-                0 => Operation::Write(Remote { key: at.key ^ 1, ..at }),
+                0 => Operation::Write(Remote::new(at.key ^ 1, at.address)),
                 1 => Operation::Write(guarded.remote(93)),
-                2 => Operation::Write(Remote { address: u64::MAX - 3, ..at }),
+                2 => Operation::Write(Remote::new(at.key, u64::MAX - 3)),
                 3 | 4 => Operation::Write(at),
                 6 if transport != Transport::Iwarp => Operation::FetchAdd(at, 1),
                 _ => Operation::Read(at),
@@ -62,7 +62,7 @@ fn wrong_requests_and_changes_of_state_are_refused() {
     let fresh = End::on(near.device.clone(), RC);
     for outcome in [
         near.try_post(Operation::Send, &[gone], |_| {}),
-        near.try_post(Operation::Send, &[Slice { length: 9, ..sealed.slice(0..8) }], |_| {}),
+        near.try_post(Operation::Send, &[Slice::new(sealed.slice(0..8).key, 0, 9)], |_| {}),
         near.try_post(Operation::Read(Remote::default()), &[sealed.slice(0..8)], |_| {}),
         near.try_post(Operation::FetchAdd(Remote::default(), 1), &[], |_| {}),
         near.pair.post_receive(ReceiveRequest::new(0, &[fresh.memory.slice(0..8)])),

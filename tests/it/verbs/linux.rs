@@ -124,10 +124,8 @@ fn exercise(address: &str, gid: u8) {
         let words = [0, 0, end.memory.remote(0).key, end.pair.number(), attributes.send_psn, 0];
         let theirs = swap(&[words.map(u32::to_ne_bytes).as_flattened(), &own.octets()].concat());
         let word = |index: usize| u32::from_ne_bytes(theirs.as_chunks().0[index]);
-        let at = |offset: usize| Remote {
-            key: word(2),
-            address: u64::from_ne_bytes(theirs.as_chunks().0[0]) + offset as u64,
-        };
+        let at =
+            |offset: usize| Remote::new(word(2), u64::from_ne_bytes(theirs.as_chunks().0[0]) + offset as u64);
         let mut peer = Destination::new(
             (Ipv6Addr::from(*theirs.last_chunk::<16>().unwrap()).to_canonical(), 4791).into(),
             word(3),
@@ -183,7 +181,7 @@ fn exercise(address: &str, gid: u8) {
 
 /// rping's messages name a buffer by address, key and size. Ours come into the first 16 bytes.
 fn tell(end: &End, offset: usize) {
-    let Remote { key, address } = end.memory.remote(offset);
+    let Remote { key, address, .. } = end.memory.remote(offset);
     end.memory.write(
         16,
         &[&address.to_be_bytes()[..], &key.to_be_bytes(), &(PING_BYTES as u32).to_be_bytes()].concat(),
@@ -194,7 +192,7 @@ fn tell(end: &End, offset: usize) {
 
 fn hear(end: &End) -> Remote {
     end.done(Work::Receive);
-    Remote { address: end.word(0).swap_bytes(), key: (end.word(8) as u32).swap_bytes() }
+    Remote::new((end.word(8) as u32).swap_bytes(), end.word(0).swap_bytes())
 }
 
 /// rping's client checks that it gets back what was read from it.

@@ -12,7 +12,7 @@ pub const INJECTED: u64 = FI_INJECT | UNREPORTED;
 
 pub fn remote(address: u64, key: u64) -> Remote {
     // No region has the key 0.
-    Remote { key: key.try_into().unwrap_or(0), address }
+    Remote::new(key.try_into().unwrap_or(0), address)
 }
 
 fn one(iov_base: Opaque, iov_len: usize) -> [iovec; 1] {

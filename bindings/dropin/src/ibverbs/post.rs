@@ -16,10 +16,7 @@ const OWN_KEY: u32 = 1 << 31;
 /// Like an adapter's, a queue has room for one piece even if none was asked for.
 unsafe fn slices(list: *const ibv_sge, count: u32, most: u32) -> Outcome<Vec<Slice>> {
     require(count <= most.max(1), EINVAL)?;
-    Ok(items(list, count as usize)
-        .iter()
-        .map(|it| Slice { key: it.lkey, address: it.addr, length: it.length })
-        .collect())
+    Ok(items(list, count as usize).iter().map(|it| Slice::new(it.lkey, it.addr, it.length)).collect())
 }
 
 /// The two 32-bit members that share a word of the request's union.
@@ -30,7 +27,7 @@ fn halves(word: u64) -> [u32; 2] {
 
 unsafe fn send(qp: &Qp, work: &ibv_send_wr) -> Outcome {
     let ([address, first, second, third], has) = (work.wr, |flag| work.send_flags & flag != 0);
-    let [remote, target] = [first, third].map(|word| Remote { key: halves(word)[0], address });
+    let [remote, target] = [first, third].map(|word| Remote::new(halves(word)[0], address));
     let operation = match work.opcode {
         IBV_WR_SEND | IBV_WR_SEND_WITH_IMM => Operation::Send,
         IBV_WR_RDMA_WRITE | IBV_WR_RDMA_WRITE_WITH_IMM => Operation::Write(remote),
