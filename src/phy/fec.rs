@@ -153,7 +153,13 @@ impl ReedSolomon {
     }
 }
 
+/// The ratio that so many bits without an error show a link to be below. One of `b` would pass them with a
+/// chance of at most exp(-b × bits).
+pub(crate) fn ber_shown_by(bits: f64, confidence: f64) -> f64 {
+    -(-confidence).ln_1p() / bits
+}
+
 /// How long a link must run without an error to show that its BER is below `ber`.
 pub(crate) fn seconds_to_show(ber: f64, confidence: f64, rate: Rate) -> f64 {
-    -(-confidence).ln_1p() / ber / rate.0 as f64
+    ber_shown_by(rate.0 as f64, confidence) / ber
 }

@@ -1,18 +1,15 @@
 //! Results as people and programs read them: terminal, JSON and CSV.
 
-#[cfg(feature = "cli")]
 pub(crate) mod capture;
 pub(crate) mod comparison;
 mod folder;
 pub(crate) mod html;
 mod jobs;
-#[cfg(feature = "cli")]
 pub(crate) mod link;
 pub(crate) mod rows;
 mod stale;
 pub(crate) mod sweep;
 pub(crate) mod tables;
-#[cfg(feature = "cli")]
 pub(crate) mod terminal;
 
 pub(crate) use folder::{ComparisonFolder, RunFolder, SweepFolder};

@@ -3,6 +3,7 @@
 mod acceptance;
 mod growth;
 mod ledger;
+mod load_test;
 mod metrics;
 mod order;
 mod peak;
@@ -14,8 +15,9 @@ mod trend;
 mod verdict;
 mod wording;
 
-pub(crate) use acceptance::{Acceptance, End, LoadTest};
+pub(crate) use acceptance::Acceptance;
 pub(crate) use ledger::Ledger;
+pub(crate) use load_test::{End, LoadTest};
 pub(crate) use metrics::write_metrics;
 pub(crate) use order::Order;
 pub(crate) use ports::{Naming, Ports};

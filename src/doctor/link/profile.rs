@@ -7,6 +7,7 @@ use serde::Deserialize;
 use crate::error::{Error, Result, suggestion};
 use crate::files::Text;
 
+const FORMAT: i64 = 1;
 const BUILT_IN: [(&str, &str); 3] = [
     ("default", include_str!("../../../data/thresholds/default.toml")),
     ("strict", include_str!("../../../data/thresholds/strict.toml")),
@@ -48,13 +49,20 @@ impl Profile {
 
     pub fn load(name: &str) -> Result<Self> {
         let text = Self::source(name)?;
+        let format = text.as_str().parse::<toml::Table>().ok().and_then(|table| table.get("format").cloned());
+        if let Some(format) = format.filter(|format| format.as_integer() != Some(FORMAT)) {
+            let cause = format!("this rdmalab reads format {FORMAT}, not {format}");
+            return Err(
+                Error::input(cause, "upgrade rdmalab, or correct the number").in_file(Path::new(name))
+            );
+        }
         let own: std::collections::BTreeMap<String, toml::Spanned<f64>> = toml::from_str(text.as_str())
             .map_err(|error| {
                 let line = text.line_at(error.span().map_or(0, |span| span.start));
                 line.error(error.message().trim(), "write each threshold as `key = number`")
             })?;
         let mut table: toml::Table = BUILT_IN[0].1.parse().expect("the default profile is TOML");
-        for (key, value) in own {
+        for (key, value) in own.into_iter().filter(|(key, _)| key != "format") {
             let (line, value) = (text.line_at(value.span().start), value.into_inner());
             if !table.contains_key(&key) {
                 let keys: Vec<_> = table.keys().map(String::as_str).collect();

@@ -6,8 +6,9 @@ use serde::Serialize;
 
 use super::growth::Growth;
 use super::ledger::{Entry, History, Record, seconds_between};
-use super::wording::{columns, ratio};
+use super::wording::ratio;
 use super::{Ledger, Naming, Verdict, rules};
+use crate::doctor::columns;
 use crate::error::{Result, printable};
 
 /// The smallest changes that count, above the noise of the measurements.
@@ -137,7 +138,7 @@ impl fmt::Display for Trends {
                 ["time", "verdict", "errors/h", "raw BER", "rx dBm", "cable", "serial", "firmware", "note"];
             let mut rows = vec![headings.map(str::to_owned).to_vec()];
             rows.extend(port.entries.iter().map(row));
-            f.write_str(&columns(&rows))?;
+            f.write_str(&columns("  ", rows))?;
         }
         Ok(())
     }

@@ -30,18 +30,3 @@ pub(super) fn cable(module: &Module) -> Option<String> {
     let parts: Vec<_> = parts.into_iter().flatten().collect();
     (!parts.is_empty()).then(|| parts.join(", "))
 }
-
-/// Left-aligned columns.
-pub(super) fn columns(rows: &[Vec<String>]) -> String {
-    let width =
-        |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|c| c.chars().count()).max();
-    let widths: Vec<_> = (0..).map_while(width).collect();
-    let line = |row: &Vec<String>| {
-        let cells = row
-            .iter()
-            .zip(&widths)
-            .map(|(cell, width)| cell.clone() + &" ".repeat(width + 2 - cell.chars().count()));
-        format!("  {}\n", crate::error::printable(cells.collect::<String>().trim_end()))
-    };
-    rows.iter().map(line).collect()
-}

@@ -29,7 +29,7 @@ pub(crate) fn budget(judgement: &Judgement, limits: &Limits) -> Answer {
             points.collect::<Vec<_>>().join(" "),
         ]
     });
-    text += &(columns(parts) + "\n");
+    text += &(columns("", parts) + "\n");
     let checks = judgement.checks.iter().map(|check| {
         let value = check.value.map_or("-".to_owned(), |value| format!("{} {}", decimal(value), check.unit));
         let status =
@@ -41,7 +41,8 @@ pub(crate) fn budget(judgement: &Judgement, limits: &Limits) -> Answer {
         };
         [check.name.clone(), value, check.limit.clone(), format!("{}{status}", check.clause), verdict]
     });
-    text += &columns(std::iter::once(["", "Value", "Limit", "Clause", ""].map(String::from)).chain(checks));
+    text +=
+        &columns("", std::iter::once(["", "Value", "Limit", "Clause", ""].map(String::from)).chain(checks));
     let mut closing = format!("Verdict: {}.", word(judgement.verdict));
     if !judgement.caveats.is_empty() {
         closing += &format!(" It rests on limits that are not Final: {}.", judgement.caveats.join("; "));
@@ -112,7 +113,7 @@ pub(crate) fn revisions(old: &Limits, new: &Limits, budgets: &[(String, [Option<
             "\nOf {}, {} got worse.\n{}",
             counted(budgets.len(), "budget"),
             worse.len(),
-            columns(verdicts().map(row))
+            columns("", verdicts().map(row))
         );
     }
     let listed: Value =

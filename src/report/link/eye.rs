@@ -42,7 +42,7 @@ pub(crate) fn eye(settings: &Settings, eye: &Eye, path: &Path) -> Result<Answer>
     ];
     let text = format!(
         "{name} eye\n{}This is an estimate from a linear channel and Gaussian noise, not a measurement or a compliance test.\n",
-        columns(rows.map(|(title, figure)| [title.to_owned(), figure]))
+        columns("", rows.map(|(title, figure)| [title.to_owned(), figure]))
     );
     let json = json!({
         "is_estimate": true,

@@ -53,7 +53,7 @@ pub(crate) fn rate(mode: Mode, mtu: u64) -> Answer {
     let text = format!(
         "{}, in each direction\n{}",
         mode.name(),
-        columns(rows.into_iter().map(|(title, figure)| [title.to_owned(), figure]))
+        columns("", rows.into_iter().map(|(title, figure)| [title.to_owned(), figure]))
     );
     Answer { text, json: rate_json(mode, mtu), is_bad_news: false }
 }
@@ -139,7 +139,7 @@ pub(crate) fn fec(&FecCase { code, raw_ber, burst, rate, confidence, trial }: &F
     let text = format!(
         "{name} repairs {} symbols of 10 bits\n{}{model}\n",
         code.corrects(),
-        columns(rows.into_iter().map(<[String; 2]>::from))
+        columns("", rows.into_iter().map(<[String; 2]>::from))
     );
     let json = json!({
         "code": name,
@@ -182,7 +182,7 @@ pub(crate) fn training(Training { events, outcomes, notes }: &Training) -> Answe
     };
     let text = format!(
         "{}\n{verdict}\nThe timers and transitions are unverified.\n",
-        columns(std::iter::once(header).chain(rows))
+        columns("", std::iter::once(header).chain(rows))
     );
     let port = |outcome: &Result<Agreement, String>| match outcome {
         Ok(Agreement { mode, fec }) => {
