@@ -12,6 +12,10 @@
 //! # Ok::<(), rdmalab::Error>(())
 //! ```
 
+// Whole modules that only the command uses are behind its feature. The rest have single items of that kind, such as a
+// header's parser beside its writer, and the default build proves those alive.
+#![cfg_attr(not(feature = "cli"), expect(dead_code, unused_imports))]
+
 mod error;
 mod files;
 mod random;
@@ -19,12 +23,14 @@ mod units;
 
 mod analysis;
 mod congestion;
+#[cfg(feature = "cli")]
 mod doctor;
 mod experiment;
 mod formats;
 mod phy;
 #[cfg(feature = "python")]
 mod python;
+#[cfg(feature = "cli")]
 mod report;
 mod routing;
 mod scenario;

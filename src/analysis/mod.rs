@@ -1,5 +1,6 @@
 //! From a run's record to statistics and findings.
 
+#[cfg(feature = "cli")]
 pub(crate) mod capture;
 mod findings;
 mod flows;

@@ -1,6 +1,7 @@
 //! A scenario in, results out.
 
 mod estimate;
+#[cfg(feature = "cli")]
 pub(crate) mod sweep;
 
 pub(crate) use estimate::Estimate;

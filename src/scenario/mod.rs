@@ -5,11 +5,13 @@ mod capture;
 mod choices;
 mod control;
 mod document;
+#[cfg(feature = "cli")]
 pub(crate) mod examples;
 pub(crate) mod fabric;
 mod fault_entry;
 mod faults;
 mod hosts;
+#[cfg(feature = "cli")]
 pub(crate) mod import;
 mod jobs;
 mod lanes;
@@ -21,6 +23,7 @@ mod ports;
 mod presets;
 mod routes;
 mod rules;
+#[cfg(feature = "cli")]
 pub(crate) mod schema;
 mod signal;
 mod switch_config;
@@ -71,6 +74,7 @@ impl Scenario {
         self.document.set(key, value)
     }
 
+    #[cfg(feature = "cli")]
     /// Reads a file, or else the built-in example that a bare name stands for.
     pub(crate) fn open(path: &Path) -> Result<Self, Error> {
         let is_bare = !path.is_file() && path.extension().is_none() && path.components().count() == 1;

@@ -3,14 +3,18 @@
 mod discovery;
 #[cfg(all(any(fuzzing, test), feature = "cli", target_os = "linux"))]
 pub(crate) mod fuzzing;
+#[cfg(feature = "cli")]
 mod ibsim;
 mod manager;
 mod memory;
 mod smp;
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "cli")]
 mod umad;
+#[cfg(feature = "cli")]
 mod wire;
 
+#[cfg(feature = "cli")]
 pub(crate) use ibsim::manage_ibsim;
 pub(crate) use memory::{SmpTiming, sweep};
