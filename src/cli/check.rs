@@ -33,6 +33,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<Status> {
         (Estimate::new(&plan), &plan.topology, plan.workload.plain_flows().len());
     if arguments.json {
         print_json(&json!({
+            "format": 1,
             "hosts": topology.hosts().count(),
             "switches": topology.switches().count(),
             "links": topology.links.len(),

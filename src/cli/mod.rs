@@ -76,6 +76,14 @@ enum Status {
     Interrupted = 130,
 }
 
+/// A JSON object with the version of its format in front.
+fn with_format(mut document: serde_json::Value) -> serde_json::Value {
+    if let Some(object) = document.as_object_mut() {
+        object.shift_insert(0, "format".to_owned(), 1.into());
+    }
+    document
+}
+
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     main_with(std::env::args_os().collect()).into()

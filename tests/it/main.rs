@@ -1,6 +1,7 @@
 //! Tests of the command and the library as users meet them.
 
 mod capture;
+mod docs;
 mod doctor;
 mod editors;
 mod ethernet;
@@ -11,6 +12,7 @@ mod report;
 mod robustness;
 mod run;
 mod schemes;
+mod stability;
 mod support;
 mod sweep;
 mod ultra_ethernet;

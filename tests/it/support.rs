@@ -33,6 +33,16 @@ impl Lab {
         self
     }
 
+    /// Copies a file or folder of the repository.
+    pub fn copy(&self, from: &str, to: &str) -> &Self {
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(from);
+        let Ok(entries) = source.read_dir() else { return self.write(to, std::fs::read(source).unwrap()) };
+        for name in entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()) {
+            self.copy(&format!("{from}/{name}"), &format!("{to}/{name}"));
+        }
+        self
+    }
+
     pub fn read(&self, name: &str) -> String {
         std::fs::read_to_string(self.path(name)).unwrap()
     }

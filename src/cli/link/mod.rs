@@ -6,7 +6,7 @@ mod fec;
 mod rate;
 mod train;
 
-use super::{Status, print, print_json};
+use super::{Status, print, print_json, with_format};
 use crate::error::{Error, Result};
 use crate::report::link::Answer;
 
@@ -44,7 +44,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<Status> {
         Command::Limits(arguments) => budget::limits(arguments),
         Command::Eye(arguments) => eye::answer(arguments),
     }?;
-    if arguments.json { print_json(&json) } else { print(&text) }?;
+    if arguments.json { print_json(&with_format(json)) } else { print(&text) }?;
     Ok(if is_bad_news { Status::BadNews } else { Status::Good })
 }
 

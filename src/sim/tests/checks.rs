@@ -6,7 +6,6 @@ use std::time::Duration;
 use super::draft::Promise;
 use crate::scenario::Plan;
 use crate::sim::{Control, Record, Stop, engine, ideal, node};
-use crate::transport::uet::Mode;
 use crate::units::Span;
 
 /// Hundreds of times what any of these runs needs.
@@ -75,15 +74,11 @@ fn run_every_way(plan: &Plan) -> Record {
 
 fn check_conservation(plan: &Plan, record: &Record) {
     assert_eq!(record.unaccounted_packets, 0, "packets are unaccounted for");
-    let may_repeat = plan.fabric.uet.delivery == Mode::Rudi;
     for tally in &record.flows {
         assert_eq!(tally.misplaced, 0, "misplaced: {tally:?}");
         if let (Some(started), Some(finished)) = (tally.started, tally.finished) {
             let bytes = plan.flow(tally.flow).bytes;
-            assert!(
-                tally.placed == bytes || (may_repeat && tally.placed > bytes),
-                "not {bytes} bytes: {tally:?}"
-            );
+            assert_eq!(tally.placed, bytes, "{tally:?}");
             let least = ideal(plan, tally.flow).time;
             assert!(plan.routes.len() > 1 || finished - started >= least, "faster than {least:?}: {tally:?}");
         }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use self::control::Control;
 use self::end::End;
 use super::network::{Network, Protocol, failure};
-use crate::cli::{Status, print, print_json};
+use crate::cli::{Status, print, print_json, with_format};
 use crate::error::{Error, Result, printable};
 use crate::units::Bytes;
 use crate::verbs::{Device, DeviceConfig};
@@ -167,7 +167,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<Status> {
     } else {
         serve(arguments, plan, config, port)?
     };
-    if arguments.json { print_json(&result) } else { print(&result.text()) }?;
+    if arguments.json { print_json(&with_format(serde_json::json!(result))) } else { print(&result.text()) }?;
     Ok(if result.verified { Status::Good } else { Status::BadNews })
 }
 
