@@ -118,7 +118,7 @@ fn hops(plan: &Plan, path: &[End]) -> Vec<Hop> {
         }
     };
     let (Some(&first), Some(&last)) = (path.first(), path.last()) else { return Vec::new() };
-    if !plan.fabric.spreads_flows() || plan.has_equal_cables {
+    if !plan.fabric.spreads_flows() || plan.has_equal_cables || plan.routes[0].tables().is_some() {
         return path.iter().map(|&end| best_of(&[end])).collect();
     }
     let destination = topology.port(last).peer.node;

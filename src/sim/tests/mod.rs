@@ -6,6 +6,7 @@
 mod checks;
 mod draft;
 mod fabric;
+mod finds;
 mod topology;
 mod traffic;
 

@@ -279,6 +279,11 @@ impl QueuePair {
         self.responder.has_answer()
     }
 
+    /// What has been stored of a message that is not yet whole.
+    pub fn incoming_bytes(&self) -> u32 {
+        self.responder.incoming_bytes()
+    }
+
     #[inline]
     pub fn poll_completion(&mut self) -> Option<Completion> {
         self.completions.pop_front()

@@ -194,6 +194,10 @@ impl Responder {
         false
     }
 
+    pub fn incoming_bytes(&self) -> u32 {
+        self.incoming.map_or(0, |incoming| incoming.filled)
+    }
+
     /// Under go-back-0, the first packet of the message that is coming in.
     fn restart_point(&self, config: &Config) -> Option<u64> {
         let incoming = self.incoming.filter(|_| config.recovery == Recovery::GoBack0)?;

@@ -253,9 +253,6 @@ impl Transport for Connections {
             share.receive(host.now, packet, &notification);
         }
         connection.tally.notifications += u32::from(header.opcode == Opcode::Notification);
-        if connection.stream.is_some() {
-            share.learn_end(header);
-        }
         if let Some(placed) = share.receive(host.now, packet, header) {
             host.on_placed(&mut connection.tally, packet, placed.bytes);
             connection.tally.misplaced += placed.strays;

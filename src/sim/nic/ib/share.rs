@@ -112,15 +112,6 @@ impl Share {
         }
     }
 
-    /// On a job's connection, only a message's own packets say where it ends.
-    #[inline]
-    pub fn learn_end(&mut self, header: &IbHeader) {
-        let ib::Packet { remote, count, .. } = header.expand();
-        if remote.address == self.kept && matches!(header.opcode, Opcode::Write(_)) {
-            self.end = self.kept + u64::from(count);
-        }
-    }
-
     #[inline(always)]
     pub fn receive(&mut self, now: Time, packet: &Packet, header: &IbHeader) -> Option<Placed> {
         let restart = (self.pair.config().recovery == Recovery::GoBack0).then_some(self.kept);
@@ -130,7 +121,10 @@ impl Share {
         if ledger.stores == 0 {
             return None;
         }
-        if restart.is_some() && self.stored < self.end {
+        if restart.is_some() && self.end == 0 {
+            // A job's connection has no end, and only the responder knows where its messages do.
+            ledger.next -= u64::from(self.pair.incoming_bytes());
+        } else if restart.is_some() && self.stored < self.end {
             let longest = u64::from(self.pair.config().max_message());
             ledger.next -= (self.stored - self.kept) % longest;
         }

@@ -32,6 +32,8 @@ pub(super) struct Timers {
     fruitless: u8,
     /// Reminders in the present wait.
     reminders: u8,
+    /// Probes since the last acknowledgement.
+    probes: u8,
 }
 
 impl Timers {
@@ -47,6 +49,7 @@ impl Timers {
             unanswered: 0,
             fruitless: 0,
             reminders: 0,
+            probes: 0,
         }
     }
 
@@ -214,11 +217,15 @@ impl Sender {
             }
             self.timers.judged = self.timers.judged.max(overtaken);
         }
+        self.timers.probes = 0;
         self.timers.probe = now + if self.backlog() == 0 { patience } else { path.round_trip * 3 };
     }
 
     fn probe(&mut self, config: &Config, now: Time) -> Option<Control> {
-        if self.outstanding.len() == 0 || self.stalled {
+        // Behind a dead or paused port nothing is resent, so no timeout would ever end the probing.
+        let is_hopeless = self.timers.probes == u8::MAX && self.outstanding.in_flight == 0;
+        self.timers.probes = self.timers.probes.saturating_add(1);
+        if self.outstanding.len() == 0 || self.stalled || is_hopeless {
             self.timers.probe = Time::NEVER;
             return None;
         }
