@@ -126,10 +126,10 @@ pub(super) fn read(path: &Path) -> Result<Vec<Node>> {
         .map_err(|_| failure("this is not a Chakra trace".to_owned()))?;
     while !rest.is_empty() {
         let offset = bytes.len() - rest.len();
-        nodes.push(
-            Node::decode_length_delimited(&mut rest)
-                .map_err(|_| failure(format!("the node at byte {offset} is cut short or damaged")))?,
-        );
+        // A file that was never filled holds zeros, each of which is a valid, empty node.
+        let node = Node::decode_length_delimited(&mut rest).ok().filter(|_| bytes[offset] != 0);
+        nodes
+            .push(node.ok_or_else(|| failure(format!("the node at byte {offset} is cut short or damaged")))?);
     }
     Ok(nodes)
 }

@@ -120,6 +120,7 @@ impl Entry<'_> {
             Some(from.trim().parse::<u8>().ok()?..=to.trim().parse().ok()?)
         };
         let ranges: Option<Vec<_>> = text.split(',').map(range).collect();
+        let ranges = ranges.filter(|ranges| ranges.iter().map(ExactSizeIterator::len).sum::<usize>() <= 256);
         let wrong = || {
             self.error(
                 field,

@@ -13,10 +13,12 @@ use crate::wire::socket;
 const SEGMENT_BYTES: usize = 32 << 10;
 
 pub(in crate::verbs) struct Tap {
-    writer: Writer<BufWriter<File>>,
+    /// Or the first failure, after which nothing more is written.
+    writer: io::Result<Writer<BufWriter<File>>>,
+    file: File,
+    /// The bytes of the file that are known to be there, which end with a whole record.
+    whole: u64,
     frame: Vec<u8>,
-    /// The first failure, after which nothing more is written.
-    failure: Option<io::Error>,
 }
 
 /// The two ends of a TCP connection, ours first, each with the bytes that it has sent.
@@ -42,8 +44,8 @@ impl Tap {
             }
             file.set_len(0).map_err(named)?;
         }
-        let writer = Writer::new(BufWriter::new(file), Medium::Ip, u16::MAX)?;
-        Ok(Self { writer, frame: Vec::new(), failure: None })
+        let writer = Writer::new(BufWriter::new(file.try_clone()?), Medium::Ip, u16::MAX)?;
+        Ok(Self { writer: Ok(writer), file, whole: 0, frame: Vec::new() })
     }
 
     pub fn udp(&mut self, from: SocketAddr, to: SocketAddr, id: u16, bytes: &[u8]) {
@@ -61,16 +63,24 @@ impl Tap {
     }
 
     fn record(&mut self) {
-        if self.failure.is_none() {
-            let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-            self.failure = self.writer.write_bytes(time, &self.frame).err();
+        let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        if let Ok(Err(error)) = self.writer.as_mut().map(|writer| writer.write_bytes(time, &self.frame)) {
+            self.fail(error);
         }
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
-        if self.failure.is_none() {
-            self.failure = self.writer.flush().err();
+        match self.writer.as_mut().map(|writer| writer.flush().map(|()| writer.length())) {
+            Ok(Ok(length)) => self.whole = length,
+            Ok(Err(error)) => self.fail(error),
+            Err(_) => {}
         }
-        self.failure.as_ref().map_or(Ok(()), |error| Err(io::Error::new(error.kind(), error.to_string())))
+        self.writer.as_ref().map(drop).map_err(|error| io::Error::new(error.kind(), error.to_string()))
+    }
+
+    /// Takes back the record that did not fit.
+    fn fail(&mut self, error: io::Error) {
+        self.writer = Err(error);
+        let _ = self.file.set_len(self.whole);
     }
 }

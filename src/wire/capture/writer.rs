@@ -12,6 +12,7 @@ use crate::wire::bits::Header;
 
 /// Marks a file as ours, in a field of the header that readers ignore, so that no real capture is replaced.
 const MARK: &str = "rdma";
+const HEADER_BYTES: u64 = 24;
 /// Wireshark also reads a credit packet as an LRH and a GRH, and calls it malformed if there is no room for them.
 const PADDED_CREDIT_BYTES: usize = 48;
 
@@ -24,6 +25,7 @@ pub(crate) struct Writer<W: Write> {
     file: PcapWriter<W>,
     medium: Medium,
     snap_length: usize,
+    length: u64,
     bytes: Vec<u8>,
 }
 
@@ -40,7 +42,7 @@ impl<W: Write> Writer<W> {
             ..PcapHeader::default()
         };
         let file = PcapWriter::with_header(out, header).map_err(failure)?;
-        Ok(Self { file, medium, snap_length: snap_length.into(), bytes: Vec::new() })
+        Ok(Self { file, medium, snap_length: snap_length.into(), length: HEADER_BYTES, bytes: Vec::new() })
     }
 
     /// `interface` tells the directions of an InfiniBand link apart.
@@ -66,12 +68,18 @@ impl<W: Write> Writer<W> {
             length += header.len();
             bytes.splice(..0, header);
         }
-        record(&mut self.file, time, bytes, length)
+        record(&mut self.file, time, bytes, length).map(|size| self.length += size)
     }
 
     /// A whole frame of the file's medium.
     pub fn write_bytes(&mut self, time: Duration, frame: &[u8]) -> io::Result<()> {
         record(&mut self.file, time, &frame[..frame.len().min(self.snap_length)], frame.len())
+            .map(|size| self.length += size)
+    }
+
+    /// Of the file, once it is flushed.
+    pub fn length(&self) -> u64 {
+        self.length
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
@@ -79,7 +87,7 @@ impl<W: Write> Writer<W> {
     }
 }
 
-fn record(file: &mut PcapWriter<impl Write>, time: Duration, bytes: &[u8], length: usize) -> io::Result<()> {
+fn record(file: &mut PcapWriter<impl Write>, time: Duration, bytes: &[u8], length: usize) -> io::Result<u64> {
     let packet = RawPcapPacket {
         ts_sec: time.as_secs() as u32,
         ts_frac: time.subsec_nanos(),
@@ -87,7 +95,7 @@ fn record(file: &mut PcapWriter<impl Write>, time: Duration, bytes: &[u8], lengt
         orig_len: length as u32,
         data: bytes.into(),
     };
-    file.write_raw_packet(&packet).map(drop).map_err(failure)
+    file.write_raw_packet(&packet).map(|size| size as u64).map_err(failure)
 }
 
 /// Keeps the system's own words, such as that the disk is full.

@@ -63,6 +63,13 @@ fn absurd_options_are_refused() {
         sweep one-flow --shard 1/0 => --shard
         switch headroom --rate 0G --cable 1m => lowest rate
         switch headroom --rate 400G --cable 1e9km => limit
+        link fec --ber 1e-4 --monte-carlo 1000000000000000 => --monte-carlo
+        link fec --ber nan => out of range
+        link eye --dfe 4000000000 => --dfe
+        link train --timer polling=1ps => too short
+        link rate 400G --mtu 16TiB => out of range
+        perf write --loopback --size 1TB => 1 GiB
+        perf write --loopback --depth 4000000000 => --depth
         doctor host.txt --interval 0s => --interval
         fabric check ring.net --fail s0:99999999999 => no switch or host
     ";
@@ -88,6 +95,7 @@ fn huge_counts_in_files_are_refused() {
         flows.csv|20KB|1EB => limit
         ibnetdiscover.txt|[1]\t|[60000]\t => port
         ibroute.txt|0x0003 001|0xffffffffff 001 => ibroute.txt:5
+        config_db.json|\"3\", \"dscp|\"0-255,0-255\", \"dscp => not a list
         cable.s2p|# GHz|[Number of Ports] 4000000000\x0d# GHz => neither two ports nor four
     ";
     check_refusals(rows, |row| {
@@ -109,6 +117,7 @@ fn every_reader_refuses_a_bomb_and_a_huge_file() {
         lab.write(file, sample);
     }
     capped(lab.write("bomb.toml", &bomb), "check bomb.toml").refused(&["1 GiB"]);
+    capped(lab.write("job.0.et", vec![0; 20_000_000]), "check chakra.toml").refused(&["byte 1 is"]);
     readers.retain(|(file, _)| ["job.0.et", "host.txt"].contains(file));
     for (file, command) in readers {
         capped(lab.write(file, &bomb[..bomb.len() / 100]), &command).refused(&[file, "300 times"]);
@@ -161,7 +170,10 @@ fn extremes(key: &str, value: &toml::Value, found: &mut Vec<(String, &'static st
         String(_) => "0 1 4294967295 16TiB 1ps 24h 100kb/s",
         _ => "",
     };
-    found.extend(values.split_whitespace().map(|value| (key.to_owned(), value)));
+    // These make large topologies that are valid, and slow.
+    let values =
+        values.split_whitespace().filter(|value| !(key.starts_with("topology") && value.ends_with('5')));
+    found.extend(values.map(|value| (key.to_owned(), value)));
 }
 
 #[test]

@@ -143,3 +143,12 @@ fn a_stored_point_is_run_again_if_damaged_and_kept_if_of_a_later_format() {
     shell(&lab, sweep).refused(&["o/points/", "reads format 1, not 2"]);
     assert_eq!(std::fs::read_to_string(path).unwrap(), later);
 }
+
+#[test]
+fn a_live_capture_that_fills_the_disk_ends_with_a_whole_packet() {
+    let lab = samples();
+    let perf = "rdmalab perf pingpong --loopback --iterations 2000 --capture live.pcap";
+    shell(&lab, &format!("trap '' XFSZ; ulimit -f 99; {perf}")).with_status(3);
+    let summary = shell(&lab, "rdmalab decode live.pcap --json").json();
+    assert!(summary["frames"]["total"].as_u64() > Some(100) && summary["damage"].is_null(), "{summary}");
+}

@@ -125,3 +125,14 @@ fn a_decimal_comma_in_a_reading_is_refused() {
             .refused(&["r.txt:2", "comma"]);
     }
 }
+
+#[test]
+fn a_key_file_is_read_or_refused_at_its_line_without_being_quoted() {
+    let (lab, sample) = (Lab::new(), include_str!("../../samples/keys.txt"));
+    for (name, change, _) in CHANGES {
+        let keys = rdmalab::verbs::Keys::read(lab.write("keys", change(sample)).path("keys"));
+        let refusal = keys.err().map(|error| error.to_string());
+        assert_eq!(refusal.is_some(), name == "a title", "{name}");
+        assert!(refusal.is_none_or(|text| text.contains("keys:1:") && !text.contains("Monday")));
+    }
+}
