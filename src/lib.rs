@@ -22,6 +22,7 @@ mod random;
 mod units;
 
 mod analysis;
+mod cache;
 mod congestion;
 #[cfg(feature = "cli")]
 mod doctor;

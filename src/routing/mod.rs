@@ -5,5 +5,5 @@ mod shortest;
 mod spanning_tree;
 pub(crate) mod tables;
 
-pub(crate) use shortest::ShortestPaths;
+pub(crate) use shortest::{NextHops, ShortestPaths};
 pub(crate) use spanning_tree::SpanningTree;

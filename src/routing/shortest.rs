@@ -3,12 +3,15 @@
 use rustc_hash::FxHashMap;
 
 use crate::error::{Error, Result};
+use crate::random::reduce;
 use crate::topology::{LinkId, NodeId, PortId, Topology};
 
 const MAX_ENTRIES: usize = 1 << 28;
 const UNREACHED: u32 = u32::MAX;
-/// In a row, the mark of the rack whose hosts hang off this very switch.
-const LOCAL: u32 = u32::MAX;
+/// In a row, the mark of the rack whose hosts hang off this very switch. The set there only holds a place.
+const LOCAL: u32 = 0;
+/// The offset of the empty set.
+const NO_WAY: u32 = 2;
 
 /// Where a host is found. Hosts with one cable to the same switch share a rack; any other is a rack alone.
 #[derive(Clone, Copy, Debug, Default)]
@@ -54,33 +57,20 @@ impl ShortestPaths {
             .collect();
         let forwards: Vec<bool> = routers.iter().map(|&node| !topology.node(node).is_host()).collect();
 
-        let mut rows = vec![Row::default(); topology.nodes.len()];
-        let mut known = vec![FxHashMap::<Vec<PortId>, u32>::default(); routers.len()];
-        let (mut distance, mut set) = (Vec::new(), Vec::new());
-        for &root in &roots {
-            let root = index_of[root as usize];
-            measure(&neighbours, &forwards, root, &mut distance);
-            for (index, &node) in routers.iter().enumerate() {
-                let row = &mut rows[node as usize];
-                if index as u32 == root {
-                    row.set_of.push(LOCAL);
-                    continue;
-                }
-                let peers = neighbours[index].iter().map(|&(peer, port)| (distance[peer as usize], port));
-                let nearest =
-                    peers.clone().map(|(distance, _)| distance).min().filter(|&least| least != UNREACHED);
-                set.clear();
-                set.extend(peers.filter(|&(distance, _)| Some(distance) == nearest).map(|(_, port)| port));
-                let offset = known[index].get(&set).copied().unwrap_or_else(|| {
-                    let offset = row.sets.len() as u32;
-                    row.sets.push(set.len() as PortId);
-                    row.sets.extend(&set);
-                    known[index].insert(set.clone(), offset);
-                    offset
-                });
-                row.set_of.push(offset);
-            }
+        let mut builders: Vec<_> = routers.iter().map(|_| RowBuilder::new(roots.len())).collect();
+        let roots: Vec<_> = roots.iter().map(|&root| index_of[root as usize]).collect();
+        for (group, roots) in roots.chunks(Racks::BITS as usize).enumerate() {
+            let first = group * Racks::BITS as usize;
+            roots
+                .iter()
+                .zip(first..)
+                .for_each(|(&root, rack)| builders[root as usize].row.set_of[rack] = LOCAL);
+            search(&neighbours, &forwards, roots, |node, racks, ports| {
+                builders[node].set(first, racks, ports)
+            });
         }
+        let mut rows = vec![Row::default(); topology.nodes.len()];
+        routers.iter().zip(builders).for_each(|(&node, builder)| rows[node as usize] = builder.row);
         Ok(Self { homes, rows })
     }
 
@@ -93,12 +83,46 @@ impl ShortestPaths {
     /// The ports of `node` that start a shortest path to the host `destination`.
     #[inline(always)]
     pub fn choices(&self, node: NodeId, destination: NodeId) -> &[PortId] {
-        let (home, row) = (&self.homes[destination as usize], &self.rows[node as usize]);
-        match row.set_of.get(home.rack as usize) {
+        self.at(node).choices(destination)
+    }
+
+    #[inline(always)]
+    pub fn at(&self, node: NodeId) -> NextHops<'_> {
+        let row = &self.rows[node as usize];
+        NextHops { homes: &self.homes, set_of: &row.set_of, sets: &row.sets }
+    }
+}
+
+/// The shortest paths as one node sees them.
+#[derive(Clone, Copy)]
+pub(crate) struct NextHops<'a> {
+    homes: &'a [Home],
+    set_of: &'a [u32],
+    sets: &'a [PortId],
+}
+
+impl<'a> NextHops<'a> {
+    #[inline(always)]
+    pub fn choices(&self, destination: NodeId) -> &'a [PortId] {
+        let home = &self.homes[destination as usize];
+        match self.set_of.get(home.rack as usize) {
             Some(&LOCAL) => std::slice::from_ref(&home.port),
-            Some(&offset) => &row.sets[offset as usize + 1..][..usize::from(row.sets[offset as usize])],
+            Some(&offset) => &self.sets[offset as usize + 1..][..usize::from(self.sets[offset as usize])],
             None => &[0],
         }
+    }
+
+    /// One of the choices, by a well-mixed hash. Whether the host is in the node's own rack takes no branch.
+    #[inline(always)]
+    pub fn pick(&self, destination: NodeId, hash: u64) -> Option<PortId> {
+        let home = self.homes[destination as usize];
+        let Some(&offset) = self.set_of.get(home.rack as usize) else { return Some(0) };
+        let count = self.sets[offset as usize];
+        let port = *self
+            .sets
+            .get(offset as usize + 1 + reduce(hash, count.into()) as usize)
+            .filter(|_| count > 0)?;
+        Some(std::hint::select_unpredictable(offset == LOCAL, home.port, port))
     }
 }
 
@@ -129,17 +153,76 @@ fn find_racks(
     (homes, roots, routers)
 }
 
-/// Hops to `root` from every node that forwards.
-fn measure(neighbours: &[Vec<(u32, PortId)>], forwards: &[bool], root: u32, distance: &mut Vec<u32>) {
-    distance.clear();
-    distance.resize(neighbours.len(), UNREACHED);
-    distance[root as usize] = 0;
-    let mut frontier = std::collections::VecDeque::from([root]);
-    while let Some(node) = frontier.pop_front() {
-        for &(peer, _) in &neighbours[node as usize] {
-            if distance[peer as usize] == UNREACHED && forwards[peer as usize] {
-                distance[peer as usize] = distance[node as usize] + 1;
-                frontier.push_back(peer);
+/// A set among the racks that are searched from together.
+type Racks = u64;
+
+struct RowBuilder {
+    row: Row,
+    offsets: FxHashMap<Vec<PortId>, u32>,
+}
+
+impl RowBuilder {
+    fn new(racks: usize) -> Self {
+        Self { row: Row { set_of: vec![NO_WAY; racks], sets: vec![1, 0, 0] }, offsets: FxHashMap::default() }
+    }
+
+    fn set(&mut self, first_rack: usize, mut racks: Racks, ports: &[PortId]) {
+        let offset = self.offsets.get(ports).copied().unwrap_or_else(|| {
+            let offset = self.row.sets.len() as u32;
+            self.row.sets.push(ports.len() as PortId);
+            self.row.sets.extend(ports);
+            self.offsets.insert(ports.to_vec(), offset);
+            offset
+        });
+        while racks != 0 {
+            self.row.set_of[first_rack + racks.trailing_zeros() as usize] = offset;
+            racks &= racks - 1;
+        }
+    }
+}
+
+/// A breadth-first search from many roots at once, one bit each. `found` gets a node, some racks, and its ports to them.
+fn search(
+    neighbours: &[Vec<(u32, PortId)>],
+    forwards: &[bool],
+    roots: &[u32],
+    mut found: impl FnMut(usize, Racks, &[PortId]),
+) {
+    let [mut seen, mut frontier, mut reached] = [(); 3].map(|()| vec![0 as Racks; neighbours.len()]);
+    roots.iter().zip(0..).for_each(|(&root, bit)| frontier[root as usize] = 1 << bit);
+    seen.copy_from_slice(&frontier);
+    let mut active: Vec<usize> = roots.iter().map(|&root| root as usize).collect();
+    let (mut next, mut ports) = (Vec::new(), Vec::new());
+    while !active.is_empty() {
+        for &node in &active {
+            for &(peer, _) in &neighbours[node] {
+                let (peer, new) = (peer as usize, frontier[node] & !seen[peer as usize]);
+                next.extend((new != 0 && reached[peer] == 0).then_some(peer));
+                reached[peer] |= new;
+            }
+        }
+        for &node in &next {
+            let mut left = reached[node];
+            while left != 0 {
+                // All the racks that have the same ports as the first.
+                let (first, mut alike) = (left & left.wrapping_neg(), left);
+                ports.clear();
+                for &(peer, port) in &neighbours[node] {
+                    let leads_to = frontier[peer as usize];
+                    ports.extend((leads_to & first != 0).then_some(port));
+                    alike &= if leads_to & first != 0 { leads_to } else { !leads_to };
+                }
+                found(node, alike, &ports);
+                left &= !alike;
+            }
+        }
+        active.drain(..).for_each(|node| frontier[node] = 0);
+        for node in next.drain(..) {
+            let racks = std::mem::take(&mut reached[node]);
+            seen[node] |= racks;
+            if forwards[node] {
+                frontier[node] = racks;
+                active.push(node);
             }
         }
     }

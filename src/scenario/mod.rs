@@ -41,7 +41,7 @@ pub(crate) use plan::{Plan, RESOLVED_BANNER};
 pub(crate) use policies::{Action, Allowance};
 pub(crate) use ports::{Marking, PortSetup};
 pub(crate) use presets::ROCE_MARKING;
-pub(crate) use routes::{Routes, hash_salt, path_hash};
+pub(crate) use routes::{Router, Routes, hash_salt, path_hash};
 
 use crate::congestion::plugin::{CongestionController, Connection};
 use crate::error::Error;

@@ -5,9 +5,9 @@ use super::fabric::{Fabric, SwitchChoice};
 use super::faults::{Change, Faults};
 use super::layer2::Switching;
 use crate::error::{Error, Result};
-use crate::random::{mix, reduce};
+use crate::random::mix;
 use crate::routing::tables::{Survey, Tables, route};
-use crate::routing::{ShortestPaths, SpanningTree};
+use crate::routing::{NextHops, ShortestPaths, SpanningTree};
 use crate::subnet::{SmpTiming, sweep};
 use crate::topology::{End, LinkId, NodeId, PortId, Topology};
 use crate::units::{Span, Time};
@@ -23,6 +23,23 @@ pub(crate) struct Routes {
     tables: Option<Tables>,
     /// Of a bridged fabric. `shortest` then keeps to it.
     tree: Option<SpanningTree>,
+}
+
+/// The routes of one switch.
+#[derive(Clone, Copy)]
+pub(crate) enum Router<'a> {
+    Tables(&'a Tables, NodeId),
+    Shortest(NextHops<'a>),
+}
+
+impl Router<'_> {
+    #[inline(always)]
+    pub fn port(&self, destination: NodeId, hash: u64) -> Option<PortId> {
+        match self {
+            Self::Tables(tables, switch) => tables.port(*switch, destination),
+            Self::Shortest(hops) => hops.pick(destination, hash),
+        }
+    }
 }
 
 /// The hash by which `node` spreads packets over equal paths.
@@ -82,9 +99,15 @@ impl Routes {
     /// The port by which a switch sends a packet with this hash.
     #[inline(always)]
     pub fn port(&self, switch: NodeId, destination: NodeId, hash: u64) -> Option<PortId> {
-        match &self.tables {
-            Some(tables) => tables.port(switch, destination),
-            None => self.by_hash(switch, destination, hash),
+        self.at(switch).port(destination, hash)
+    }
+
+    #[inline(always)]
+    pub fn at(&self, switch: NodeId) -> Router<'_> {
+        match (&self.tables, &self.shortest) {
+            (Some(tables), _) => Router::Tables(tables, switch),
+            (None, Some(shortest)) => Router::Shortest(shortest.at(switch)),
+            (None, None) => unreachable!("routes without tables have shortest paths"),
         }
     }
 
@@ -96,8 +119,7 @@ impl Routes {
 
     #[inline(always)]
     pub fn by_hash(&self, node: NodeId, destination: NodeId, hash: u64) -> Option<PortId> {
-        let choices = self.choices(node, destination);
-        choices.get(reduce(hash, choices.len() as u64) as usize).copied()
+        self.shortest.as_ref().map_or(Some(0), |shortest| shortest.at(node).pick(destination, hash))
     }
 
     /// The ports of a switch that lead equally well to a host. With tables, those to nodes as far from it.

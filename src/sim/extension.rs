@@ -4,10 +4,10 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
-use super::cache::prefetch;
 use super::engine::lock;
 use super::packet::Packet;
 use super::switch::balance::Header;
+use crate::cache::prefetch;
 use crate::congestion::plugin::Hop;
 use crate::units::Time;
 
@@ -80,6 +80,11 @@ impl Extensions {
             *self.attach(&mut copy) = original;
         }
         copy
+    }
+
+    #[inline]
+    pub fn are_in_use(&self) -> bool {
+        self.store.blocks[0].get().is_some()
     }
 
     /// Starts to load an extension that will soon be needed.

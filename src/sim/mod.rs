@@ -1,6 +1,5 @@
 //! The packet-level simulator: one switch, one NIC and one link for every kind of fabric.
 
-mod cache;
 mod deadlock;
 mod engine;
 mod extension;

@@ -1,21 +1,36 @@
 //! What the engine sees of a switch or a host.
 
-use super::cache::prefetch;
 use super::engine::Outbox;
 use super::extension::Extensions;
-use super::link::Links;
+use super::link::{Links, Store};
 use super::nic::Nic;
 use super::packet::Packet;
 use super::switch::Switch;
+use crate::cache::{Depth, prefetch};
 use crate::scenario::Plan;
+use crate::topology::PortId;
 use crate::units::Time;
 
 /// A node acts on its own state alone, and reaches others only through the outbox.
 pub(super) trait Actor {
-    fn next_timer(&self) -> Time;
-    /// Handles the one timer that is due at `now`.
-    fn on_timer(&mut self, now: Time, out: &mut Outbox);
+    fn links(&self) -> &Links<'_>;
+    fn on_port_timer(&mut self, now: Time, port: PortId, out: &mut Outbox);
+    fn on_own_timer(&mut self, now: Time, out: &mut Outbox);
     fn on_arrival(&mut self, now: Time, packet: &Packet, out: &mut Outbox);
+
+    #[inline(always)]
+    fn next_timer(&self) -> Time {
+        self.links().timers.next().0
+    }
+
+    /// Handles the one timer that is due at `now`.
+    #[inline(always)]
+    fn on_timer(&mut self, now: Time, out: &mut Outbox) {
+        match self.links().timers.next().1 {
+            timer if timer == self.links().node_timer() => self.on_own_timer(now, out),
+            port => self.on_port_timer(now, port as PortId, out),
+        }
+    }
 }
 
 pub(super) enum Node<'p> {
@@ -28,6 +43,13 @@ impl<'p> Node<'p> {
         match self {
             Self::Switch(switch) => &switch.links,
             Self::Nic(nic) => &nic.links,
+        }
+    }
+
+    pub fn links_mut(&mut self) -> &mut Links<'p> {
+        match self {
+            Self::Switch(switch) => &mut switch.links,
+            Self::Nic(nic) => &mut nic.links,
         }
     }
 
@@ -50,9 +72,9 @@ impl<'p> Node<'p> {
     }
 
     #[inline]
-    pub fn prefetch_tables(&self, chunks: usize) {
+    pub fn prefetch_tables(&self, chunks: usize, until: Time) {
         if self.is_busy(chunks) {
-            self.links().prefetch_ports();
+            self.links().prefetch_ports(until);
         }
         if let Self::Nic(nic) = self {
             nic.prefetch_stations();
@@ -60,11 +82,18 @@ impl<'p> Node<'p> {
     }
 
     #[inline]
-    pub fn prefetch_work(&self, chunks: usize) {
-        match self {
-            Self::Switch(switch) if self.is_busy(chunks) => switch.prefetch_work(),
-            Self::Switch(_) => {}
-            Self::Nic(nic) => nic.prefetch_transports(),
+    pub fn prefetch_transports(&self, depth: Depth) {
+        if let Self::Nic(nic) = self {
+            nic.prefetch_transports(depth);
+        }
+    }
+
+    #[inline]
+    pub fn prefetch_work(&self, chunks: usize, store: &Store) {
+        if let Self::Switch(switch) = self
+            && self.is_busy(chunks)
+        {
+            switch.prefetch_work(store);
         }
     }
 }

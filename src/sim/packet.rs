@@ -68,14 +68,29 @@ impl Packet {
     /// It waits in a balancer's own memory, not in the buffer. Bridges balance nothing, so the bit is free.
     pub const SET_ASIDE: u8 = 128;
 
+    /// What fills memory that holds no packet yet.
+    pub const BLANK: Self = Self::new(Body::Pause(0), 0, 0, 0, 0, Self::LINK_FRAME);
+
     #[inline]
-    pub fn new(body: Body, destination: NodeId, flow: FlowId, bytes: u16, queue: u8, flags: u8) -> Self {
+    pub const fn new(
+        body: Body,
+        destination: NodeId,
+        flow: FlowId,
+        bytes: u16,
+        queue: u8,
+        flags: u8,
+    ) -> Self {
         Self { body, destination, flow, blocked: 0, extension: 0, entropy: 0, bytes, port: 0, queue, flags }
     }
 
     #[inline]
     pub fn is(&self, flag: u8) -> bool {
         self.flags & flag != 0
+    }
+
+    #[inline]
+    pub fn can_be_marked(&self) -> bool {
+        self.flags & (Self::DATA | Self::MARKED | Self::IGNORES_ECN) == Self::DATA
     }
 }
 

@@ -22,7 +22,7 @@ impl Timers {
 
     #[inline]
     pub fn prefetch(&self) {
-        super::cache::prefetch(&*self.tree);
+        crate::cache::prefetch(&*self.tree);
     }
 
     #[inline]
@@ -32,7 +32,33 @@ impl Timers {
     }
 
     #[inline]
+    pub fn get(&self, timer: usize) -> Time {
+        Time((self.tree[self.tree.len() / 2 + timer] >> 64) as u64)
+    }
+
+    /// Sets a timer, which counts from the next [`Self::rebuild`].
+    #[inline]
+    pub fn set_leaf(&mut self, timer: usize, time: Time) {
+        self.tree[self.tree.len() / 2 + timer] = entry(time, timer);
+    }
+
+    pub fn rebuild(&mut self) {
+        for index in (1..self.tree.len() / 2).rev() {
+            let (left, right) = (self.tree[2 * index], self.tree[2 * index + 1]);
+            self.tree[index] = std::hint::select_unpredictable(left < right, left, right);
+        }
+    }
+
+    #[inline(always)]
     pub fn set(&mut self, timer: usize, time: Time) {
+        // Most nodes are hosts with one port.
+        if let [_, first, leaves @ ..] = &mut *self.tree
+            && leaves.len() == 2
+        {
+            leaves[timer] = entry(time, timer);
+            *first = leaves[0].min(leaves[1]);
+            return;
+        }
         let (mut index, mut earliest) = (self.tree.len() / 2 + timer, entry(time, timer));
         if self.tree[index] == earliest {
             return;

@@ -4,6 +4,7 @@ use std::path::Path;
 
 const ORDER: [&str; 23] = [
     "error",
+    "cache",
     "files",
     "random",
     "units",

@@ -4,6 +4,7 @@
 //! Neither the length of a window nor the number of threads can therefore change a result.
 
 mod barrier;
+mod inbox;
 mod outbox;
 mod partition;
 #[cfg(test)]
@@ -13,6 +14,7 @@ mod worker;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
+pub(super) use inbox::{Inbox, Key, Upcoming};
 pub(super) use outbox::Outbox;
 
 use super::node::Node;
@@ -21,8 +23,9 @@ use crate::error::{Error, Result};
 use crate::scenario::Plan;
 use crate::units::{Span, Time};
 use barrier::Barrier;
+use inbox::MAX_WINDOW;
 use outbox::Parcel;
-use worker::{MAX_WINDOW, Worker};
+use worker::Worker;
 
 /// The nodes when the run has stopped.
 pub(super) struct Ending<'p> {

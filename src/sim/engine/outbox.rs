@@ -1,24 +1,39 @@
 //! Packets on their way, gathered by receiving node in small chunks that change hands without being copied.
 
+use std::ops::Deref;
+
 use crate::sim::packet::{Arrival, Packet};
 use crate::topology::{End, NodeId};
 use crate::units::Time;
 
-pub(super) const CHUNK_BITS: u32 = 5;
+pub(super) const CHUNK: usize = 32;
 /// Traffic that flows one way between threads would otherwise pile up spare chunks on one side.
 const MAX_SPARE: usize = 1 << 16;
 
-pub(super) type Chunk = Vec<Arrival>;
+pub(super) struct Chunk {
+    pub slots: Box<[Arrival; CHUNK]>,
+    len: usize,
+}
+
+impl Deref for Chunk {
+    type Target = [Arrival];
+
+    #[inline(always)]
+    fn deref(&self) -> &[Arrival] {
+        &self.slots[..self.len]
+    }
+}
+
 /// A chunk, and whom it is for.
 pub(super) type Parcel = (u32, Chunk);
 
 pub(in crate::sim) struct Outbox {
-    /// By node. One that has not been written to has no capacity.
-    open: Vec<Chunk>,
+    /// By node.
+    open: Vec<Option<Chunk>>,
     opened: Vec<NodeId>,
     full: Vec<Parcel>,
     /// The most recently read is reused first, while it is still in the cache.
-    spare: Vec<Chunk>,
+    spare: Vec<Box<[Arrival; CHUNK]>>,
     pub(super) earliest: Time,
     /// Payload placed since the engine last looked.
     pub bytes_delivered: u64,
@@ -26,9 +41,8 @@ pub(in crate::sim) struct Outbox {
 
 impl Outbox {
     pub(super) fn new(nodes: usize) -> Self {
-        let open = (0..nodes).map(|_| Chunk::new()).collect();
         Self {
-            open,
+            open: (0..nodes).map(|_| None).collect(),
             opened: Vec::new(),
             full: Vec::new(),
             spare: Vec::new(),
@@ -39,42 +53,62 @@ impl Outbox {
 
     #[inline(always)]
     pub fn send(&mut self, to: End, time: Time, packet: &Packet) {
-        let node = to.node;
-        let chunk = &self.open[node as usize];
-        if chunk.len() == chunk.capacity() {
-            self.open_chunk(node);
-        }
-        // Copying whole and then patching is faster than putting the packet together field by field.
-        self.open[node as usize].push_mut(Arrival { time, packet: *packet }).packet.port = to.port;
         self.earliest = self.earliest.min(time);
+        let slot = match &mut self.open[to.node as usize] {
+            Some(Chunk { slots, len }) if *len < CHUNK => {
+                let index = *len;
+                *len += 1;
+                &mut slots[index]
+            }
+            _ => self.open_chunk(to.node),
+        };
+        // Copying whole and then patching is faster than putting the packet together field by field.
+        slot.packet = *packet;
+        (slot.packet.port, slot.time) = (to.port, time);
     }
 
+    /// Starts a new chunk for a node, and gives its first place.
     #[inline(never)]
-    fn open_chunk(&mut self, node: NodeId) {
-        let fresh = self.spare_chunk();
-        match std::mem::replace(&mut self.open[node as usize], fresh) {
-            unused if unused.is_empty() => self.opened.push(node),
-            full => self.full.push((node, full)),
+    fn open_chunk(&mut self, node: NodeId) -> &mut Arrival {
+        let fresh = Chunk { slots: self.spare_slots(), len: 1 };
+        let open = &mut self.open[node as usize];
+        match open.take() {
+            None => self.opened.push(node),
+            Some(full) => self.full.push((node, full)),
         }
+        &mut open.insert(fresh).slots[0]
     }
 
     /// Everything sent since the last call, with its node.
     pub(super) fn collect(&mut self) -> impl Iterator<Item = Parcel> {
         self.earliest = Time::NEVER;
         let open = &mut self.open;
-        self.full
-            .drain(..)
-            .chain(self.opened.drain(..).map(|node| (node, std::mem::take(&mut open[node as usize]))))
+        let opened = self.opened.drain(..).filter_map(|node| Some((node, open[node as usize].take()?)));
+        self.full.drain(..).chain(opened)
     }
 
-    pub(super) fn spare_chunk(&mut self) -> Chunk {
-        self.spare.pop().unwrap_or_else(|| Chunk::with_capacity(1 << CHUNK_BITS))
+    /// A chunk of these arrivals, which must fit.
+    pub(super) fn chunk_of(&mut self, arrivals: &[Arrival]) -> Chunk {
+        let mut slots = self.spare_slots();
+        slots[..arrivals.len()].copy_from_slice(arrivals);
+        Chunk { slots, len: arrivals.len() }
     }
 
-    pub(super) fn recycle(&mut self, mut chunk: Chunk) {
+    #[inline]
+    fn spare_slots(&mut self) -> Box<[Arrival; CHUNK]> {
+        #[cold]
+        #[inline(never)]
+        fn blank() -> Box<[Arrival; CHUNK]> {
+            let blanks: Box<[Arrival]> =
+                vec![Arrival { packet: Packet::BLANK, time: Time::ZERO }; CHUNK].into();
+            blanks.try_into().expect("it has that length")
+        }
+        self.spare.pop().unwrap_or_else(blank)
+    }
+
+    pub(super) fn recycle(&mut self, chunk: Chunk) {
         if self.spare.len() < MAX_SPARE {
-            chunk.clear();
-            self.spare.push(chunk);
+            self.spare.push(chunk.slots);
         }
     }
 }

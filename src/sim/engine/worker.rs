@@ -3,17 +3,16 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
-use super::outbox::{CHUNK_BITS, Chunk, Outbox, Parcel};
-use crate::sim::cache::prefetch;
+use super::inbox::{Inbox, Key, Sorter, Upcoming};
+use super::outbox::{CHUNK, Chunk, Outbox, Parcel};
+use crate::cache::{Depth, prefetch};
+use crate::sim::link::Store;
 use crate::sim::node::{Actor, Node};
 use crate::sim::packet::{Arrival, Packet};
+use crate::sim::switch::Batch;
 use crate::topology::{End, NodeId};
-use crate::units::{Span, Time};
+use crate::units::Time;
 
-/// An arrival is sorted by one word: its time within the window, its port, and where it lies.
-const INDEX_BITS: u32 = 24;
-const TIME_SHIFT: u32 = INDEX_BITS + 16;
-pub(super) const MAX_WINDOW: Span = Span(1 << (64 - TIME_SHIFT));
 /// Arrivals further off than this many windows are put aside, not looked at again in every window.
 const NEAR_WINDOWS: u64 = 3;
 
@@ -26,7 +25,6 @@ struct Slot<'p> {
     wake: Time,
     /// The time of this node's newest entry among the sleepers.
     sleeps_until: Time,
-    is_due: bool,
 }
 
 pub(super) struct Worker<'p> {
@@ -34,10 +32,22 @@ pub(super) struct Worker<'p> {
     pub out: Outbox,
     /// The nodes to visit in the next window.
     due: Vec<u32>,
+    /// The same as a set of bits.
+    is_due: Vec<u64>,
     earliest_due: Time,
     sleepers: BinaryHeap<Reverse<(Time, u32)>>,
     visiting: Vec<u32>,
-    keys: Vec<u64>,
+    desk: Desk,
+}
+
+/// Working space for a visit, which stays in the cache from one to the next.
+#[derive(Default)]
+struct Desk {
+    keys: Vec<Key>,
+    sorter: Sorter,
+    batch: Batch,
+    /// The waiting packets of all this thread's nodes, so that room which one has freed serves the next.
+    store: Store,
 }
 
 impl<'p> Worker<'p> {
@@ -46,10 +56,11 @@ impl<'p> Worker<'p> {
             slots: Vec::new(),
             out: Outbox::new(all_nodes),
             due: Vec::new(),
+            is_due: Vec::new(),
             earliest_due: Time::NEVER,
             sleepers: BinaryHeap::new(),
             visiting: Vec::new(),
-            keys: Vec::new(),
+            desk: Desk::default(),
         }
     }
 
@@ -63,19 +74,24 @@ impl<'p> Worker<'p> {
             distant: BTreeMap::new(),
             wake,
             sleeps_until: wake,
-            is_due: false,
         });
+        self.is_due.resize(self.slots.len().div_ceil(64), 0);
         self.sleepers.extend((wake != Time::NEVER).then_some(Reverse((wake, index))));
         index
     }
 
     pub fn into_nodes(self) -> impl Iterator<Item = Node<'p>> {
-        self.slots.into_iter().map(|slot| slot.node)
+        let store = self.desk.store;
+        self.slots.into_iter().map(move |Slot { mut node, .. }| {
+            node.links_mut().take_packets_from(&store);
+            node
+        })
     }
 
     pub fn in_flight(&self) -> u64 {
-        let chunks = self.slots.iter().flat_map(|slot| slot.mail.iter().chain(slot.distant.values()));
-        chunks.flatten().filter(|arrival| !arrival.packet.is(Packet::LINK_FRAME)).count() as u64
+        let mail = self.slots.iter().flat_map(|slot| &slot.mail).flat_map(|chunk| chunk.iter());
+        let distant = self.slots.iter().flat_map(|slot| slot.distant.values().flatten());
+        mail.chain(distant).filter(|arrival| !arrival.packet.is(Packet::LINK_FRAME)).count() as u64
     }
 
     /// The first time at which a node of this thread, or a packet that it sent, needs attention.
@@ -104,17 +120,19 @@ impl<'p> Worker<'p> {
                 self.make_due(index);
             }
         }
-        let mut visiting = std::mem::replace(&mut self.due, std::mem::take(&mut self.visiting));
+        let mut visiting = self.take_due();
         let near = end + (end - start) * NEAR_WINDOWS;
         self.earliest_due = Time::NEVER;
         for (turn, &index) in visiting.iter().enumerate() {
-            self.prefetch(&visiting[turn..]);
-            let slot = &mut self.slots[index as usize];
-            slot.visit(start, end, near, &mut self.keys, &mut self.out);
-            slot.is_due = slot.wake < end + (end - start);
-            if slot.is_due {
-                self.due.push(index);
+            self.prefetch(&visiting[turn + 1..], end);
+            let (earlier, later) = self.slots.split_at_mut(index as usize + 1);
+            let next =
+                visiting.get(turn + 1).and_then(|next| later.get(next.wrapping_sub(index + 1) as usize));
+            let (slot, upcoming) = (&mut earlier[index as usize], next.map_or(&[][..], |next| &next.mail));
+            slot.visit((start, end, near), Upcoming::new(upcoming), &mut self.desk, &mut self.out);
+            if slot.wake < end + (end - start) {
                 self.earliest_due = self.earliest_due.min(slot.wake);
+                self.make_due(index);
             } else if slot.wake != Time::NEVER && slot.wake != slot.sleeps_until {
                 slot.sleeps_until = slot.wake;
                 self.sleepers.push(Reverse((slot.wake, index)));
@@ -124,17 +142,38 @@ impl<'p> Worker<'p> {
         self.visiting = visiting;
     }
 
-    /// Waiting for memory sets the pace, so each pointer that a visit follows is asked for one visit earlier.
+    /// Where many are due they go in order, since neighbours write to the same nodes.
+    fn take_due(&mut self) -> Vec<u32> {
+        let mut due = std::mem::replace(&mut self.due, std::mem::take(&mut self.visiting));
+        if due.len() < self.is_due.len() {
+            due.iter().for_each(|&index| self.is_due[index as usize / 64] = 0);
+            return due;
+        }
+        due.clear();
+        for (word, first) in self.is_due.iter_mut().zip((0..).step_by(64)) {
+            while *word != 0 {
+                due.push(first + word.trailing_zeros());
+                *word &= *word - 1;
+            }
+        }
+        due
+    }
+
+    /// Each pointer that a visit follows is asked for one visit earlier than what it points to.
     #[inline]
-    fn prefetch(&self, coming: &[u32]) {
-        let [_, next, second, third, fourth, ..] = *coming else { return };
+    fn prefetch(&self, coming: &[u32], end: Time) {
+        let [next, second, third, fourth, fifth, sixth, ..] = *coming else { return };
         let slot = |index: u32| &self.slots[index as usize];
-        prefetch(slot(fourth));
-        slot(third).node.prefetch_self();
-        prefetch(&slot(third).mail[..]);
-        slot(second).node.prefetch_tables(slot(second).mail.len());
-        slot(next).node.prefetch_work(slot(next).mail.len());
-        slot(next).mail.first().into_iter().for_each(|chunk| prefetch(&chunk[..]));
+        prefetch(slot(sixth));
+        slot(fifth).node.prefetch_self();
+        prefetch(&slot(fifth).mail[..]);
+        slot(fourth).node.prefetch_tables(slot(fourth).mail.len(), end);
+        slot(third).node.prefetch_transports(Depth::Own);
+        slot(second).node.prefetch_transports(Depth::Connections);
+        let Slot { node, mail, .. } = slot(next);
+        node.prefetch_transports(Depth::Packets);
+        node.prefetch_work(mail.len(), &self.desk.store);
+        mail.first().into_iter().for_each(|chunk| prefetch(&chunk[..]));
     }
 
     /// Removes the first sleeper, and gives it unless its plans have changed since.
@@ -148,50 +187,59 @@ impl<'p> Worker<'p> {
     }
 
     fn make_due(&mut self, index: u32) {
-        if !std::mem::replace(&mut self.slots[index as usize].is_due, true) {
+        let (word, bit) = (&mut self.is_due[index as usize / 64], 1 << (index % 64));
+        if std::mem::replace(word, *word | bit) & bit == 0 {
             self.due.push(index);
         }
     }
 }
 
 impl Slot<'_> {
-    fn visit(&mut self, start: Time, end: Time, near: Time, keys: &mut Vec<u64>, out: &mut Outbox) {
+    fn visit(
+        &mut self,
+        (start, end, near): (Time, Time, Time),
+        upcoming: Upcoming<'_>,
+        desk: &mut Desk,
+        out: &mut Outbox,
+    ) {
+        let Desk { keys, sorter, batch, store } = desk;
         while let Some(stretch) = self.distant.first_entry().filter(|stretch| *stretch.key() < end) {
-            self.mail.extend(stretch.remove().chunks(1 << CHUNK_BITS).map(|part| {
-                let mut chunk = out.spare_chunk();
-                chunk.extend(part);
-                chunk
-            }));
+            self.mail.extend(stretch.remove().chunks(CHUNK).map(|part| out.chunk_of(part)));
         }
         keys.clear();
-        if let Node::Nic(nic) = &self.node {
-            nic.prefetch_connections();
-        }
-        // A power of two that is shorter than the near future.
-        let stretch_mask = u64::MAX << (near - end).0.max(1).ilog2();
+        let has_extensions = self.node.links().extensions.are_in_use();
         for (number, chunk) in self.mail.iter().enumerate() {
             self.mail.get(number + 1).into_iter().for_each(|next| prefetch(&next[..]));
-            for (arrival, index) in chunk.iter().zip((number as u64) << CHUNK_BITS..) {
-                if arrival.time < end {
-                    self.node.links().extensions.prefetch(&arrival.packet);
-                    keys.push(
-                        (arrival.time - start).0 << TIME_SHIFT
-                            | u64::from(arrival.packet.port) << INDEX_BITS
-                            | index,
-                    );
-                } else if arrival.time < near {
+            if has_extensions {
+                chunk.iter().for_each(|arrival| self.node.links().extensions.prefetch(&arrival.packet));
+            }
+            let mut later = Key::append_due(keys, (number, chunk), start, end);
+            while later != 0 {
+                let arrival = &chunk[later.trailing_zeros() as usize];
+                later &= later - 1;
+                if arrival.time < near {
                     out.send(End { node: self.id, port: arrival.packet.port }, arrival.time, &arrival.packet);
                 } else {
-                    self.distant.entry(Time(arrival.time.0 & stretch_mask)).or_default().push(*arrival);
+                    // A power of two that is shorter than the near future.
+                    let stretch = arrival.time.0 & u64::MAX << (near - end).0.max(1).ilog2();
+                    self.distant.entry(Time(stretch)).or_default().push(*arrival);
                 }
             }
         }
-        assert!(self.mail.len() << CHUNK_BITS <= 1 << INDEX_BITS, "a window's arrivals fit their index");
-        keys.sort_unstable();
+        sorter.sort(keys);
+        let inbox = Inbox::new(&self.mail, keys, start, end);
+        self.node.links_mut().swap_store(store);
         match &mut self.node {
-            Node::Switch(switch) => advance(&mut **switch, &self.mail, keys, end, out),
-            Node::Nic(nic) => advance(&mut **nic, &self.mail, keys, end, out),
+            Node::Switch(switch) => {
+                let rest = switch.run_batches(inbox, upcoming, batch, out);
+                advance(&mut **switch, rest, out);
+            }
+            Node::Nic(nic) => {
+                nic.prefetch_for(&inbox);
+                advance(&mut **nic, inbox, out);
+            }
         }
+        self.node.links_mut().swap_store(store);
         self.mail.drain(..).for_each(|chunk| out.recycle(chunk));
         self.wake =
             self.node.next_timer().min(self.distant.first_key_value().map_or(Time::NEVER, |(time, _)| *time));
@@ -199,14 +247,11 @@ impl Slot<'_> {
 }
 
 #[inline(never)]
-fn advance(actor: &mut impl Actor, mail: &[Chunk], keys: &[u64], end: Time, out: &mut Outbox) {
-    let mut arrivals = keys.iter().map(|key| {
-        let index = (key & ((1 << INDEX_BITS) - 1)) as usize;
-        &mail[index >> CHUNK_BITS][index & ((1 << CHUNK_BITS) - 1)]
-    });
+fn advance(actor: &mut impl Actor, inbox: Inbox<'_>, out: &mut Outbox) {
+    let mut arrivals = inbox.keys.iter().map(|&key| inbox.get(key));
     loop {
         let arrival = arrivals.next();
-        let horizon = arrival.map_or(Time(end.0 - 1), |arrival| arrival.time);
+        let horizon = arrival.map_or(Time(inbox.end.0 - 1), |arrival| arrival.time);
         while actor.next_timer() <= horizon {
             actor.on_timer(actor.next_timer(), out);
         }

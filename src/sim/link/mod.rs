@@ -1,5 +1,6 @@
 //! The ports of one node, switch or NIC: queues, scheduling, obeying pauses and credits, and the wire.
 
+mod batch;
 mod counters;
 mod credit;
 mod frames;
@@ -10,16 +11,18 @@ mod queue;
 mod scheduler;
 mod tap;
 
+pub(super) use batch::{Crowded, Entrant, List, QUEUES, Watcher};
 pub(crate) use counters::{DropCause, PortCounters};
 pub(super) use policy::Bucket;
 pub(crate) use probe::{Sample, Timeline};
+pub(super) use queue::Store;
 pub(crate) use tap::Tap;
 
-use super::cache::prefetch;
 use super::engine::Outbox;
 use super::extension::Extensions;
-use super::packet::{BLOCKED_UNIT, Packet};
+use super::packet::Packet;
 use super::timers::Timers;
+use crate::cache::prefetch;
 use crate::scenario::Plan;
 use crate::topology::{End, NodeId, PortId};
 use crate::units::{ByteTime, Span, Time};
@@ -27,7 +30,7 @@ use credit::Credits;
 use impairment::Impairment;
 use policy::Policy;
 use probe::Probe;
-use queue::{Queue, Store};
+use queue::Queue;
 use scheduler::Scheduler;
 
 /// What a cut-through switch must have of a packet before it can act.
@@ -72,6 +75,23 @@ pub(super) struct Port {
     pub credits: Option<Box<Credits>>,
     impairment: Option<Box<Impairment>>,
     policy: Option<Box<Policy>>,
+}
+
+impl Port {
+    /// Starts a frame, and says when the port is free again.
+    #[inline(always)]
+    fn occupy(&mut self, now: Time, bytes: u16) -> Time {
+        self.free_at = Time(now.0 + self.byte_time.of(bytes.into()).0);
+        self.packets += 1;
+        self.bytes += u64::from(bytes);
+        self.free_at
+    }
+
+    /// When the far node gets a packet that starts here now.
+    #[inline(always)]
+    fn arrival_time(&self, now: Time, packet: &Packet) -> Time {
+        now + (self.byte_time.of(packet.bytes.min(self.handover_bytes).into()) + self.delay)
+    }
 }
 
 pub(super) struct Links<'p> {
@@ -167,18 +187,30 @@ impl<'p> Links<'p> {
     }
 
     #[inline]
-    pub fn prefetch_ports(&self) {
+    pub fn prefetch_ports(&self, until: Time) {
+        self.probe.prefetch(until);
         prefetch(&self.queues[..]);
         prefetch(&self.ports[..]);
         self.timers.prefetch();
     }
 
     #[inline]
-    pub fn prefetch_heads(&self) {
+    pub fn prefetch_heads(&self, store: &Store) {
+        self.queues.iter().filter(|queue| !queue.is_empty()).for_each(|queue| store.prefetch_head(queue));
+    }
+
+    /// An engine that keeps the packets of many nodes in one store lends it for each visit.
+    #[inline]
+    pub fn swap_store(&mut self, store: &mut Store) {
+        std::mem::swap(&mut self.store, store);
+    }
+
+    /// Moves this node's packets from a lent store into its own, for good.
+    pub fn take_packets_from(&mut self, lent: &Store) {
         self.queues
-            .iter()
+            .iter_mut()
             .filter(|queue| !queue.is_empty())
-            .for_each(|queue| self.store.prefetch_head(queue));
+            .for_each(|queue| self.store.adopt(queue, lent));
     }
 
     /// The number of the timer that is the node's own.
@@ -233,7 +265,7 @@ impl<'p> Links<'p> {
     pub fn head(&mut self, now: Time, id: PortId, number: u8) -> (&mut Packet, u32) {
         let queue = &self.queues[self.index(id, number)];
         let (packet, clock_at_arrival) = self.store.head(queue);
-        (packet, ((queue.blocked_time(now).0 / BLOCKED_UNIT) as u32).wrapping_sub(clock_at_arrival))
+        (packet, queue.clock(now).wrapping_sub(clock_at_arrival))
     }
 
     /// Takes the head of a queue that is not empty. An `Option` here would have the packet copied piecemeal.
@@ -318,17 +350,13 @@ impl<'p> Links<'p> {
     #[inline(always)]
     fn occupy(&mut self, now: Time, id: PortId, bytes: u16) {
         self.sample(now);
-        let port = &mut self.ports[usize::from(id)];
-        port.free_at = Time(now.0 + port.byte_time.of(bytes.into()).0);
-        port.packets += 1;
-        port.bytes += u64::from(bytes);
+        self.ports[usize::from(id)].occupy(now, bytes);
     }
 
     #[inline(always)]
-    fn deliver(&self, now: Time, id: PortId, packet: &Packet, out: &mut Outbox) {
+    pub fn deliver(&self, now: Time, id: PortId, packet: &Packet, out: &mut Outbox) {
         let port = self.port(id);
-        let handover = port.byte_time.of(packet.bytes.min(port.handover_bytes).into());
-        out.send(port.peer, now + (handover + port.delay), packet);
+        out.send(port.peer, port.arrival_time(now, packet), packet);
     }
 
     /// Sets the port's timer to when it next has something to do.
@@ -360,6 +388,7 @@ impl<'p> Links<'p> {
     pub fn packets_held(&self) -> u64 {
         let replays =
             self.ports.iter().filter_map(|port| port.impairment.as_ref()).map(|link| link.replay.len());
-        (self.store.len() + replays.sum::<usize>()) as u64
+        let queued = self.queues.iter().map(|queue| self.store.iter(queue).count());
+        queued.chain(replays).sum::<usize>() as u64
     }
 }

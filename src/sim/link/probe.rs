@@ -1,6 +1,7 @@
 //! Each port's history in a bounded number of bins, which double in width as the run grows.
 
 use super::{Links, PortCounters};
+use crate::cache::prefetch;
 use crate::scenario::Plan;
 use crate::topology::PortId;
 use crate::units::{Span, Time};
@@ -84,6 +85,15 @@ impl Probe {
             taken: Vec::new(),
         }
     }
+
+    /// Starts to load what closing a bin touches, if that is due before `until`.
+    #[inline]
+    pub fn prefetch(&self, until: Time) {
+        if self.bin_end < until {
+            prefetch(&self.taken[..]);
+            prefetch(&self.timeline.samples[self.timeline.samples.len() - self.timeline.ports..]);
+        }
+    }
 }
 
 impl Links<'_> {
@@ -91,8 +101,11 @@ impl Links<'_> {
     #[cold]
     pub(super) fn close_bin(&mut self, now: Time) {
         let Probe { bin_end, max_bins, timeline, taken, .. } = &mut self.probe;
-        timeline.ports = self.ports.len();
-        taken.resize(self.ports.len(), (0, Span::ZERO, 0));
+        if taken.is_empty() {
+            timeline.ports = self.ports.len();
+            timeline.samples.reserve_exact(*max_bins as usize * self.ports.len());
+            taken.resize(self.ports.len(), (0, Span::ZERO, 0));
+        }
         while now.0 >> timeline.width_bits >= *max_bins {
             timeline.double_width();
         }
@@ -100,6 +113,20 @@ impl Links<'_> {
         let (open, next) =
             ((timeline.samples.len() / count.max(1)).saturating_sub(1), (now.0 >> bits) as usize);
         timeline.samples.resize((next + 1) * count, Sample::default());
+        *bin_end = Time((next as u64 + 1) << bits);
+        if next == open + 1 && self.ports.iter().all(|port| !port.was_ever_blocked) {
+            // The usual case, spelt out because it is several times quicker.
+            let (closed, opened) = timeline.samples[open * count..].split_at_mut(count);
+            for ((port, (bytes_taken, _, peak)), (closed, opened)) in
+                self.ports.iter_mut().zip(taken).zip(closed.iter_mut().zip(opened))
+            {
+                *peak = port.peak_bytes.max(*peak);
+                closed.bytes += (port.bytes - std::mem::replace(bytes_taken, port.bytes)) as i64 as f32;
+                closed.peak_queue = closed.peak_queue.max(port.peak_bytes as i64 as f32);
+                (opened.peak_queue, port.peak_bytes) = (port.queued_bytes as i64 as f32, port.queued_bytes);
+            }
+            return;
+        }
         for (id, (port, counters)) in self.ports.iter_mut().zip(&self.counters).enumerate() {
             let (bytes_taken, blocked_taken, peak) = &mut taken[id];
             *peak = port.peak_bytes.max(*peak);
@@ -116,7 +143,6 @@ impl Links<'_> {
                 });
             }
         }
-        *bin_end = Time((next as u64 + 1) << bits);
     }
 
     /// When this node last sent, queued or was held back.

@@ -2,8 +2,10 @@
 
 use super::gpu::Progress;
 use super::{Setback, Tally};
+use crate::cache::Depth;
 use crate::scenario::fabric::ReplyQueue;
 use crate::scenario::{CONTROL_QUEUE, Plan};
+use crate::sim::engine::Inbox;
 use crate::sim::extension::Extensions;
 use crate::sim::packet::{BLOCKED_UNIT, Packet};
 use crate::topology::NodeId;
@@ -22,7 +24,9 @@ pub(super) trait Transport: Send {
     /// Asked after every other call.
     fn status(&self) -> Status;
     /// Starts to load the state that the next packets will probably need.
-    fn prefetch(&self) {}
+    fn prefetch(&self, _: Depth) {}
+    /// The same for packets that are known to be coming.
+    fn prefetch_for(&self, _: &Inbox<'_>) {}
     /// The run is over: closes the tallies of the flows still open.
     fn close(&mut self, host: &mut Host<'_>);
 }

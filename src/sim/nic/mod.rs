@@ -19,13 +19,13 @@ pub(crate) use tally::{Setback, Tally};
 pub(crate) use tcp::{TcpAck, TcpSegment};
 pub(crate) use uet::UetHeader;
 
-use super::cache::prefetch;
-use super::engine::Outbox;
+use super::engine::{Inbox, Outbox};
 use super::extension::Extensions;
 use super::link::{DropCause, Links};
 use super::node::Actor;
 use super::packet::{Body, Packet};
 use super::path::{self, Shape};
+use crate::cache::{Depth, prefetch};
 use crate::scenario::fabric::Kind;
 use crate::scenario::{Change, Plan};
 use crate::topology::{End, NodeId, PortId};
@@ -158,13 +158,17 @@ impl<'p> Nic<'p> {
     }
 
     #[inline]
-    pub fn prefetch_transports(&self) {
-        self.stations.first().into_iter().for_each(|station| prefetch(&*station.transport));
+    pub fn prefetch_transports(&self, depth: Depth) {
+        match self.stations.first() {
+            Some(station) if depth == Depth::Own => prefetch(&*station.transport),
+            Some(station) => station.transport.prefetch(depth),
+            None => {}
+        }
     }
 
     #[inline]
-    pub fn prefetch_connections(&self) {
-        self.stations.first().into_iter().for_each(|station| station.transport.prefetch());
+    pub fn prefetch_for(&self, inbox: &Inbox<'_>) {
+        self.stations.first().into_iter().for_each(|station| station.transport.prefetch_for(inbox));
     }
 
     /// Every tally, the time at which payload last arrived or a flow ended, and the CPU time taken.
@@ -174,11 +178,13 @@ impl<'p> Nic<'p> {
     }
 
     /// A flow keeps to one port of each of its hosts, as a queue pair does.
-    #[inline]
+    #[inline(always)]
     fn station_of(&mut self, flow: FlowId) -> usize {
-        if self.has_one_station && !self.stations.is_empty() {
-            return 0;
-        }
+        if self.has_one_station && !self.stations.is_empty() { 0 } else { self.seek_station(flow) }
+    }
+
+    #[inline(never)]
+    fn seek_station(&mut self, flow: FlowId) -> usize {
         let plan = self.host.plan;
         let port = path::home_port(plan, self.node, flow);
         let queue = plan.lanes.queue_of_class[usize::from(plan.flow(flow).class)];
@@ -223,12 +229,8 @@ impl<'p> Nic<'p> {
         *offered = *offered & !(1 << queue) | u16::from(status.has_data) << queue;
         let mut is_stale = std::mem::replace(deadline, status.deadline.max(now)) != status.deadline;
         out.bytes_delivered += std::mem::take(&mut self.host.newly_placed);
-        for trigger in self.host.signals.drain(..) {
-            self.schedule.signal(self.host.plan, self.node, now, trigger, out);
-            is_stale = true;
-        }
-        if let Some(gpu) = &mut self.gpu {
-            self.host.progress.drain(..).for_each(|progress| is_stale |= gpu.on_progress(now, progress));
+        if !self.host.signals.is_empty() || self.gpu.is_some() {
+            is_stale |= self.pass_on_news(now, out);
         }
         if is_stale {
             self.rearm();
@@ -236,43 +238,33 @@ impl<'p> Nic<'p> {
         result
     }
 
+    /// Tells triggers and the GPU what a transport has done. True if the node's own timer may have moved.
+    #[inline(never)]
+    fn pass_on_news(&mut self, now: Time, out: &mut Outbox) -> bool {
+        let mut is_stale = !self.host.signals.is_empty();
+        for trigger in self.host.signals.drain(..) {
+            self.schedule.signal(self.host.plan, self.node, now, trigger, out);
+        }
+        if let Some(gpu) = &mut self.gpu {
+            self.host.progress.drain(..).for_each(|progress| is_stale |= gpu.on_progress(now, progress));
+        }
+        is_stale
+    }
+
     /// `may_send` says that the port has nothing else to do at this instant.
     #[inline(always)]
     fn send_control(&mut self, now: Time, port: PortId, may_send: bool, out: &mut Outbox) {
-        for packet in self.host.control.drain(..) {
+        for packet in &self.host.control {
             self.injected += 1;
             if !self.links.port(port).is_up {
-                self.links.count_drop(port, DropCause::LinkDown, &packet);
+                self.links.count_drop(port, DropCause::LinkDown, packet);
             } else if may_send && self.links.is_free_for(now, port, packet.queue) {
-                self.links.transmit(now, port, &packet, out);
+                self.links.transmit(now, port, packet, out);
             } else {
-                self.links.enqueue(now, port, &packet);
+                self.links.enqueue(now, port, packet);
             }
         }
-    }
-
-    #[inline(always)]
-    fn serve(&mut self, now: Time, port: PortId, out: &mut Outbox) {
-        while self.links.make_ready(now, port, out)
-            && let Some(queue) = self.links.choose(port)
-        {
-            if !self.links.queue(port, queue).is_empty() {
-                let packet = self.links.dequeue(now, port, queue);
-                self.links.transmit(now, port, &packet, out);
-                break;
-            }
-            let station = self.find_station(port, queue).expect("only a station offers data");
-            let data = self.call(now, station, out, |transport, host| transport.poll_data(host));
-            self.send_control(now, port, false, out);
-            let Some(packet) = data else {
-                self.links.ports[usize::from(port)].offered &= !(1 << queue);
-                continue;
-            };
-            self.injected += 1;
-            self.links.transmit(now, port, &packet, out);
-            break;
-        }
-        self.links.rearm(now, port);
+        self.host.control.clear();
     }
 
     #[inline(always)]
@@ -291,6 +283,54 @@ impl<'p> Nic<'p> {
         self.links.rearm(now, port);
     }
 
+    fn after_timer(&mut self, now: Time, station: usize, out: &mut Outbox) {
+        let port = self.stations[station].port;
+        self.send_control(now, port, false, out);
+        self.links.rearm(now, port);
+    }
+
+    #[inline(never)]
+    fn rearm(&mut self) {
+        let change = self.changes.first().map_or(Time::NEVER, |(time, _)| *time);
+        let deadlines = self.stations.iter().map(|station| station.deadline);
+        let gpu = self.gpu.as_ref().map_or(Time::NEVER, |gpu| gpu.next_time());
+        let wake =
+            deadlines.fold(change.min(gpu).min(self.schedule.next_start()).min(self.front_due()), Time::min);
+        self.links.timers.set(self.links.node_timer(), wake);
+    }
+}
+
+impl Actor for Nic<'_> {
+    #[inline(always)]
+    fn links(&self) -> &Links<'_> {
+        &self.links
+    }
+
+    #[inline(always)]
+    fn on_port_timer(&mut self, now: Time, port: PortId, out: &mut Outbox) {
+        while self.links.make_ready(now, port, out)
+            && let Some(queue) = self.links.choose(port)
+        {
+            if !self.links.queue(port, queue).is_empty() {
+                let packet = self.links.dequeue(now, port, queue);
+                self.links.transmit(now, port, &packet, out);
+                break;
+            }
+            let station = self.find_station(port, queue).expect("only a station offers data");
+            let data = self.call(now, station, out, |transport, host| transport.poll_data(host));
+            self.send_control(now, port, false, out);
+            let Some(packet) = &data else {
+                self.links.ports[usize::from(port)].offered &= !(1 << queue);
+                continue;
+            };
+            self.injected += 1;
+            self.links.transmit(now, port, packet, out);
+            break;
+        }
+        self.links.rearm(now, port);
+    }
+
+    #[inline(never)]
     fn on_own_timer(&mut self, now: Time, out: &mut Outbox) {
         while let [(time, change), rest @ ..] = self.changes
             && *time <= now
@@ -317,36 +357,6 @@ impl<'p> Nic<'p> {
             }
         }
         self.rearm();
-    }
-
-    fn after_timer(&mut self, now: Time, station: usize, out: &mut Outbox) {
-        let port = self.stations[station].port;
-        self.send_control(now, port, false, out);
-        self.links.rearm(now, port);
-    }
-
-    fn rearm(&mut self) {
-        let change = self.changes.first().map_or(Time::NEVER, |(time, _)| *time);
-        let deadlines = self.stations.iter().map(|station| station.deadline);
-        let gpu = self.gpu.as_ref().map_or(Time::NEVER, |gpu| gpu.next_time());
-        let wake =
-            deadlines.fold(change.min(gpu).min(self.schedule.next_start()).min(self.front_due()), Time::min);
-        self.links.timers.set(self.links.node_timer(), wake);
-    }
-}
-
-impl Actor for Nic<'_> {
-    #[inline(always)]
-    fn next_timer(&self) -> Time {
-        self.links.timers.next().0
-    }
-
-    #[inline(always)]
-    fn on_timer(&mut self, now: Time, out: &mut Outbox) {
-        match self.links.timers.next().1 {
-            timer if timer == self.links.node_timer() => self.on_own_timer(now, out),
-            port => self.serve(now, port as PortId, out),
-        }
     }
 
     #[inline(always)]

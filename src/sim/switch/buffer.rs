@@ -2,6 +2,7 @@
 
 use crate::scenario::Plan;
 use crate::scenario::fabric::BufferMode;
+use crate::sim::link::QUEUES;
 use crate::topology::NodeId;
 
 const ALPHA_BITS: u32 = 16;
@@ -47,6 +48,12 @@ fn share(part: Option<u64>, alpha: u64, free: u64) -> u64 {
     part.unwrap_or(((u128::from(alpha) * u128::from(free)) >> ALPHA_BITS) as u64)
 }
 
+/// Of values by port and queue in a plain switch, those for data.
+#[inline]
+fn data_of<T>(values: &[T]) -> impl Iterator<Item = &T> {
+    values.as_chunks::<QUEUES>().0.iter().map(|[_, data]| data)
+}
+
 impl Buffer {
     pub fn new(plan: &Plan, switch: NodeId) -> Self {
         let fixed = |alpha: f64| (alpha * f64::from(1 << ALPHA_BITS)) as u64;
@@ -65,7 +72,7 @@ impl Buffer {
 
     #[inline]
     pub fn prefetch(&self) {
-        crate::sim::cache::prefetch(&self.inputs[..]);
+        crate::cache::prefetch(&self.inputs[..]);
     }
 
     /// Takes room for a lossy packet whose queue holds `queued` bytes, if it may.
@@ -100,6 +107,39 @@ impl Buffer {
         match fits {
             true => Admission::Headroom { starts_pause },
             false => Admission::Overflow { starts_pause, needed: input.in_headroom + input.overflow },
+        }
+    }
+
+    /// Whether `bytes` more would all fit, where no port would then hold more than `longest`.
+    #[inline]
+    pub fn surely_takes_lossy(&self, longest: u64, bytes: u64) -> bool {
+        self.free.checked_sub(bytes).is_some_and(|free| longest <= share(self.part, self.lossy_alpha, free))
+    }
+
+    #[inline]
+    pub fn exchange_lossy(&mut self, held: u64, held_before: u64) {
+        self.free = self.free + held_before - held;
+    }
+
+    /// Whether these bytes by input and queue, `total` of them data, would all fit with no pause to start or end.
+    #[inline]
+    pub fn surely_takes_lossless(&self, bytes: &[u64], total: u64) -> bool {
+        let Some(free) = self.free.checked_sub(total) else { return false };
+        let threshold = self.reserve.saturating_add(share(self.part, self.lossless_alpha, free));
+        data_of(&self.inputs).zip(data_of(bytes)).fold(true, |fits, (input, bytes)| {
+            fits & !input.is_paused & (input.in_headroom == 0) & (input.shared + bytes <= threshold)
+        })
+    }
+
+    /// Books the bytes that came and left by each input and queue, none of them in its headroom.
+    #[inline]
+    pub fn exchange_lossless(&mut self, came: &[u64], left: &[u64]) {
+        let inputs = self.inputs.as_chunks_mut::<QUEUES>().0.iter_mut().map(|[_, data]| data);
+        for (input, (came, left)) in inputs.zip(data_of(came).zip(data_of(left))) {
+            let pooled = input.shared.saturating_sub(self.reserve);
+            input.shared = input.shared + came - left;
+            self.free =
+                self.free.wrapping_add(pooled).wrapping_sub(input.shared.saturating_sub(self.reserve));
         }
     }
 

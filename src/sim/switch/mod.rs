@@ -2,6 +2,7 @@
 
 mod admission;
 pub(super) mod balance;
+mod batch;
 mod bridge;
 mod buffer;
 mod ingress;
@@ -9,14 +10,15 @@ mod inputs;
 
 use std::collections::BTreeMap;
 
+pub(super) use batch::Batch;
 pub(crate) use ingress::AclCounters;
 
-use super::cache::prefetch;
 use super::engine::Outbox;
 use super::extension::Extensions;
-use super::link::{DropCause, HEADER_BYTES, Links};
+use super::link::{DropCause, HEADER_BYTES, Links, Store};
 use super::node::Actor;
 use super::packet::Packet;
+use crate::cache::prefetch;
 use crate::random::Random;
 use crate::scenario::fabric::{BufferMode, FlowControl, SwitchChoice};
 use crate::scenario::{CONTROL_QUEUE, Change, Marking, Plan, PortSetup, Routes, hash_salt, path_hash};
@@ -44,12 +46,16 @@ pub(super) struct Switch<'p> {
     lossless: u16,
     /// By port: below this many queued bytes nothing is marked.
     kmin: Vec<u64>,
+    /// By port: the most bytes in the control queue, and in the first for data.
+    limits: Vec<[u64; 2]>,
+    takes_batches: bool,
     buffer: Buffer,
     random: Random,
     changes: &'p [(Time, Change)],
     /// Packets that wait until their tail cannot run out, by that time and their input, with their output.
     held: BTreeMap<(Time, PortId), (PortId, Packet)>,
     queued_bytes: u64,
+    /// Exact in the fullest switch of the run, and too low at worst in the others.
     pub peak_bytes: u64,
     pub ingress: Option<Box<Ingress>>,
     inputs: Option<Box<Inputs>>,
@@ -97,6 +103,16 @@ impl<'p> Switch<'p> {
             kmin: ends()
                 .map(|end| plan.ports[end].marking.map_or(u64::MAX, |marking| marking.kmin))
                 .collect(),
+            limits: ends()
+                .map(|end| &plan.ports[end])
+                .map(|port| {
+                    [
+                        port.control_limit,
+                        if plan.lanes.lossless & 2 == 0 { port.queue_limit } else { u64::MAX },
+                    ]
+                })
+                .collect(),
+            takes_batches: false,
             buffer: Buffer::new(plan, node),
             random: Random::new(plan.seed, "switch", node.into()),
             changes: plan.faults.changes.get(&node).map_or(&[], Vec::as_slice),
@@ -116,13 +132,17 @@ impl<'p> Switch<'p> {
             absorbed: 0,
             links,
         };
+        switch.takes_batches = switch.is_plain();
         switch.rearm();
         switch
     }
 
     #[inline]
-    pub fn prefetch_work(&self) {
-        self.links.prefetch_heads();
+    pub fn prefetch_work(&self, store: &Store) {
+        if !self.takes_batches {
+            self.links.prefetch_heads(store);
+        }
+        prefetch(&self.limits[..]);
         self.buffer.prefetch();
         prefetch(&self.kmin[..]);
         // Of a long row, a visit uses little.
@@ -247,42 +267,6 @@ impl<'p> Switch<'p> {
         }
     }
 
-    #[inline(always)]
-    fn serve(&mut self, now: Time, port: PortId, out: &mut Outbox) {
-        while self.links.can_expire()
-            && let Some(expired) = self.links.drop_expired(now, port)
-        {
-            self.release(now, &expired);
-        }
-        if self.links.make_ready(now, port, out)
-            && let Some(queue) = self.links.choose(port)
-        {
-            let queued = self.links.queue(port, queue).bytes;
-            let (head, blocked) = self.links.head(now, port, queue);
-            if blocked > 0 {
-                head.blocked = head.blocked.saturating_add(blocked);
-            }
-            let (mut behind, flags) = (queued - u64::from(head.bytes), head.flags);
-            if self.inputs.is_some() {
-                let head = *head;
-                behind += self.input_backlog(&head);
-            }
-            if behind > self.kmin[usize::from(port)]
-                && flags & (Packet::DATA | Packet::MARKED | Packet::IGNORES_ECN) == Packet::DATA
-                && self.marks(port, behind, blocked > 0)
-            {
-                self.links.head(now, port, queue).0.flags |= Packet::MARKED;
-            }
-            let packet = self.links.dequeue(now, port, queue);
-            match packet.is(Packet::COPY) && self.is_dead_end(port) {
-                true => self.absorb(&packet),
-                false => self.links.transmit(now, port, &packet, out),
-            }
-            self.release(now, &packet);
-        }
-        self.links.rearm(now, port);
-    }
-
     /// Decided as a packet leaves, by the bytes still behind it.
     fn marks(&mut self, port: PortId, behind: u64, was_blocked: bool) -> bool {
         let Some(Marking { kmin, kmax, pmax }) = self.setup(port).marking else { return false };
@@ -293,28 +277,6 @@ impl<'p> Switch<'p> {
             behind > kmax || self.random.unit() * ((kmax - kmin) as f64) < pmax * (behind - kmin) as f64;
         self.links.counters[usize::from(port)].marked += u64::from(marks);
         marks
-    }
-
-    #[cold]
-    fn on_own_timer(&mut self, now: Time, out: &mut Outbox) {
-        while let [(time, change), rest @ ..] = self.changes
-            && *time <= now
-        {
-            self.changes = rest;
-            self.apply(now, *change);
-        }
-        self.end_crossings(now);
-        if self.balancer_due <= now {
-            self.with_balancer(|balancer, switch| balancer.on_timer(switch, now));
-        }
-        // One at a time, so that a port whose timer this sets for now goes before the next packet.
-        if self.links.timers.next().1 == self.links.node_timer()
-            && let Some(entry) = self.held.first_entry().filter(|entry| entry.key().0 <= now)
-        {
-            let (output, packet) = entry.remove();
-            self.forward(now, &packet, output, out);
-        }
-        self.rearm();
     }
 
     fn apply(&mut self, now: Time, change: Change) {
@@ -359,16 +321,64 @@ impl<'p> Switch<'p> {
 
 impl Actor for Switch<'_> {
     #[inline(always)]
-    fn next_timer(&self) -> Time {
-        self.links.timers.next().0
+    fn links(&self) -> &Links<'_> {
+        &self.links
     }
 
     #[inline(always)]
-    fn on_timer(&mut self, now: Time, out: &mut Outbox) {
-        match self.links.timers.next().1 {
-            timer if timer == self.links.node_timer() => self.on_own_timer(now, out),
-            port => self.serve(now, port as PortId, out),
+    fn on_port_timer(&mut self, now: Time, port: PortId, out: &mut Outbox) {
+        while self.links.can_expire()
+            && let Some(expired) = self.links.drop_expired(now, port)
+        {
+            self.release(now, &expired);
         }
+        if self.links.make_ready(now, port, out)
+            && let Some(queue) = self.links.choose(port)
+        {
+            let queued = self.links.queue(port, queue).bytes;
+            let (head, blocked) = self.links.head(now, port, queue);
+            if blocked > 0 {
+                head.blocked = head.blocked.saturating_add(blocked);
+            }
+            let (mut behind, can_be_marked) = (queued - u64::from(head.bytes), head.can_be_marked());
+            if self.inputs.is_some() {
+                let head = *head;
+                behind += self.input_backlog(&head);
+            }
+            if behind > self.kmin[usize::from(port)] && can_be_marked && self.marks(port, behind, blocked > 0)
+            {
+                self.links.head(now, port, queue).0.flags |= Packet::MARKED;
+            }
+            let packet = self.links.dequeue(now, port, queue);
+            match packet.is(Packet::COPY) && self.is_dead_end(port) {
+                true => self.absorb(&packet),
+                false => self.links.transmit(now, port, &packet, out),
+            }
+            self.release(now, &packet);
+        }
+        self.links.rearm(now, port);
+    }
+
+    #[cold]
+    fn on_own_timer(&mut self, now: Time, out: &mut Outbox) {
+        while let [(time, change), rest @ ..] = self.changes
+            && *time <= now
+        {
+            self.changes = rest;
+            self.apply(now, *change);
+        }
+        self.end_crossings(now);
+        if self.balancer_due <= now {
+            self.with_balancer(|balancer, switch| balancer.on_timer(switch, now));
+        }
+        // One at a time, so that a port whose timer this sets for now goes before the next packet.
+        if self.links.timers.next().1 == self.links.node_timer()
+            && let Some(entry) = self.held.first_entry().filter(|entry| entry.key().0 <= now)
+        {
+            let (output, packet) = entry.remove();
+            self.forward(now, &packet, output, out);
+        }
+        self.rearm();
     }
 
     #[inline(always)]

@@ -71,6 +71,11 @@ impl Config {
             || matches!(self.recovery, Recovery::Selective { nak_distance, .. } if distance >= nak_distance.into())
     }
 
+    #[inline]
+    fn widest_window(&self) -> u64 {
+        self.window.unwrap_or(PSN_WINDOW).clamp(1, PSN_WINDOW)
+    }
+
     pub fn packets(&self, length: u32) -> u64 {
         u64::from(length).div_ceil(self.mtu.into()).max(1)
     }
@@ -113,7 +118,7 @@ impl QueuePair {
             responder: Responder::new(peer_first_psn),
             controller,
             completions: VecDeque::new(),
-            window: config.window.unwrap_or(PSN_WINDOW).clamp(1, PSN_WINDOW),
+            window: config.widest_window(),
             paced_until: Time::ZERO,
             next_notification: Time::ZERO,
             owes_notification: false,
@@ -128,7 +133,7 @@ impl QueuePair {
     /// Changes timers, limits and the window. The service and the MTU must stay.
     pub fn retune(&mut self, change: impl FnOnce(&mut Config)) {
         change(&mut self.config);
-        self.window = self.config.window.unwrap_or(PSN_WINDOW).clamp(1, PSN_WINDOW);
+        self.window = self.config.widest_window();
     }
 
     /// Sets the first PSN anew, before any send is posted.
@@ -168,7 +173,7 @@ impl QueuePair {
     }
 
     /// Takes a packet. `payload` is the driver's name for its bytes, and comes back in [`Memory::store`].
-    #[inline]
+    #[inline(always)]
     pub fn receive(
         &mut self,
         now: Time,
@@ -211,14 +216,14 @@ impl QueuePair {
     #[inline]
     fn follow_controller(&mut self, now: Time) -> Option<Rate> {
         let (config, (rate, bytes)) = (&self.config, self.controller.limit(now));
-        if config.window_follows_rate || bytes.is_some() {
+        if (config.window_follows_rate && rate.is_some()) || bytes.is_some() {
             let share = rate.filter(|_| config.window_follows_rate);
             let share = share.map_or(1.0, |rate| (rate.0 as f64 / config.line_rate.0 as f64).min(1.0));
             let own = config.window.map_or(PSN_WINDOW, |window| (window as f64 * share).ceil() as u64);
             self.window =
                 own.min(bytes.map_or(own, |bytes| bytes.div_ceil(config.mtu.into()))).clamp(1, PSN_WINDOW);
         } else {
-            self.window = config.window.unwrap_or(PSN_WINDOW).clamp(1, PSN_WINDOW);
+            self.window = config.widest_window();
         }
         rate
     }
@@ -239,7 +244,7 @@ impl QueuePair {
         if has_work { self.paced_until } else { Time::NEVER }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn poll_transmit(&mut self, now: Time) -> Option<Transmit> {
         if self.ready_at() > now {
             return None;

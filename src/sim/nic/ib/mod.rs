@@ -16,10 +16,12 @@ pub(super) use header::shape;
 
 use super::host::{Host, Seat, Status, Transport};
 use super::{Setback, Tally};
+use crate::cache::{Depth, prefetch};
 use crate::congestion::Controller;
 use crate::random::mix;
 use crate::scenario::Plan;
 use crate::scenario::fabric::{CongestionControl, HostEntropy};
+use crate::sim::engine::Inbox;
 use crate::sim::packet::{Body, Packet};
 use crate::sim::path;
 use crate::topology::NodeId;
@@ -29,6 +31,9 @@ use crate::workload::{FlowId, Operation};
 use header::at;
 use share::Share;
 use stream::Stream;
+
+/// With more connections than this, each packet probably finds its own out of the cache.
+const CACHED_CONNECTIONS: usize = 16;
 
 /// A flow's queue pairs. The first is held in place, since most flows have no other.
 struct Shares {
@@ -348,10 +353,25 @@ impl Transport for Connections {
         Status { deadline: first(&self.paced).min(first(&self.timeouts)), has_data: !self.ready.is_empty() }
     }
 
-    fn prefetch(&self) {
+    fn prefetch(&self, depth: Depth) {
         // With many connections there is no telling which will be next.
-        if self.slots.capacity() <= 2 {
-            self.slots.iter().for_each(|(_, connection)| crate::sim::cache::prefetch(connection));
+        if self.slots.capacity() > 2 {
+            return;
+        }
+        match depth {
+            Depth::Packets => self.slots.iter().for_each(|(_, connection)| prefetch(connection)),
+            _ => {
+                self.ready.front().into_iter().for_each(prefetch);
+                self.timeouts.peek().into_iter().for_each(prefetch);
+            }
+        }
+    }
+
+    fn prefetch_for(&self, inbox: &Inbox<'_>) {
+        if self.slots.len() > CACHED_CONNECTIONS {
+            let slots = inbox.keys.iter().filter_map(|&key| self.slot_of.get(&inbox.get(key).packet.flow));
+            let sending = self.ready.iter().take(CACHED_CONNECTIONS).map(|(_, slot, _)| slot);
+            slots.chain(sending).filter_map(|&slot| self.slots.get(slot as usize)).for_each(prefetch);
         }
     }
 

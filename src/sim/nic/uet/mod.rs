@@ -9,6 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::host::{Host, Seat, Status, Transport};
 use super::{Setback, Tally};
+use crate::cache::{Depth, prefetch};
 use crate::random::Random;
 use crate::scenario::Plan;
 use crate::scenario::uet::{Contexts, Matching, operation_of};
@@ -333,6 +334,8 @@ impl Transport for UetStation {
         match &packet.body {
             Body::Uet(header) => self.receive_data(host, packet, header),
             Body::UetControl(control) => {
+                // No memory is tied to a message here, so one that its sender gave up needs no clearing away.
+                while self.endpoint.poll_abandoned().is_some() {}
                 let peer = self.parts.get(host, packet.flow).peer;
                 self.endpoint.receive_control(host.now, arrival(packet, peer), control);
             }
@@ -373,6 +376,13 @@ impl Transport for UetStation {
     fn status(&self) -> Status {
         let receive = self.late_receives.peek().map_or(Time::NEVER, |&Reverse((time, _))| time);
         Status { deadline: self.endpoint.deadline().min(receive), has_data: self.endpoint.may_have_data() }
+    }
+
+    fn prefetch(&self, depth: Depth) {
+        if depth == Depth::Connections && self.parts.all.len() <= 2 {
+            prefetch(&self.parts.all[..]);
+        }
+        self.endpoint.prefetch(depth);
     }
 
     fn close(&mut self, host: &mut Host<'_>) {

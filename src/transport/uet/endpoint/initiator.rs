@@ -6,6 +6,7 @@ use std::collections::{BinaryHeap, VecDeque};
 use rustc_hash::FxHashMap;
 
 use super::{Endpoint, Signal};
+use crate::cache::{Depth, prefetch};
 use crate::transport::uet::pds::{FIRST_EPOCH, Sender, Transmit};
 use crate::transport::uet::ses::Semantics;
 use crate::transport::uet::{Config, Failure, Mode, Peer, Route};
@@ -68,6 +69,15 @@ impl Senders {
     }
 
     #[inline]
+    pub fn prefetch(&self, depth: Depth) {
+        match &self.contexts[..] {
+            [only] if depth == Depth::Connections => prefetch(only),
+            [Some(only)] => only.prefetch(),
+            _ => {}
+        }
+    }
+
+    #[inline]
     fn get(&mut self, number: u16) -> Option<&mut Sender> {
         self.contexts.get_mut(usize::from(number))?.as_mut()
     }
@@ -121,7 +131,7 @@ impl Endpoint {
     }
 
     /// The next data packet, for a port that is free.
-    #[inline]
+    #[inline(always)]
     pub fn poll_data(&mut self, now: Time) -> Option<Transmit> {
         let (config, senders) = (&*self.config, &mut self.senders);
         loop {

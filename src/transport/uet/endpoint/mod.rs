@@ -10,6 +10,7 @@ use self::initiator::Senders;
 use self::target::Receivers;
 use super::ses::Semantics;
 use super::{Config, Control, Event, Peer, Post, Profile, Receive, Refusal, Token};
+use crate::cache::Depth;
 use crate::congestion::uet::rccc::Pacer;
 use crate::random::Random;
 use crate::units::Time;
@@ -169,6 +170,13 @@ impl Endpoint {
     pub fn on_timeout(&mut self, now: Time) {
         self.wake_senders(now);
         self.grant_credit(now);
+    }
+
+    /// Starts to load what the next packets will need, if so few contexts are open that this can be told.
+    #[inline]
+    pub fn prefetch(&self, depth: Depth) {
+        self.senders.prefetch(depth);
+        self.receivers.prefetch(depth);
     }
 
     /// How many contexts are open, as initiator and as target.

@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 use slab::Slab;
 
 use super::{Arrival, Endpoint, Signal};
+use crate::cache::{Depth, prefetch};
 use crate::congestion::uet::oversubscription::Sample;
 use crate::transport::uet::header::{Echo, Nack, NackCode};
 use crate::transport::uet::pds::Receiver;
@@ -37,6 +38,15 @@ pub(super) struct Receivers {
 }
 
 impl Receivers {
+    #[inline]
+    pub fn prefetch(&self, depth: Depth) {
+        match self.contexts.get(self.latest.into()) {
+            Some(latest) if depth == Depth::Connections => prefetch(latest),
+            Some(latest) => latest.prefetch(),
+            None => {}
+        }
+    }
+
     #[cfg(test)]
     pub fn len(&self) -> usize {
         self.contexts.len()

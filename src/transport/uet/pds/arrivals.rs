@@ -18,6 +18,11 @@ impl Arrivals {
     }
 
     #[inline]
+    pub fn prefetch(&self) {
+        self.words.front().into_iter().for_each(crate::cache::prefetch);
+    }
+
+    #[inline]
     fn word(&self, number: u64) -> u64 {
         self.words.get((number - self.expected / 64) as usize).copied().unwrap_or(0)
     }

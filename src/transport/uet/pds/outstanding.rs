@@ -3,7 +3,10 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use crate::cache::prefetch;
 use crate::units::Time;
+
+const PREFETCHED: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Fate {
@@ -53,6 +56,15 @@ impl Outstanding {
     #[inline]
     pub fn len(&self) -> u64 {
         self.ring.len() as u64
+    }
+
+    /// Starts to load the oldest packets, which the next acknowledgements name.
+    #[inline]
+    pub fn prefetch(&self) {
+        let (oldest, newer) = self.ring.as_slices();
+        let count = oldest.len().min(PREFETCHED);
+        prefetch(&oldest[..count]);
+        prefetch(&newer[..newer.len().min(PREFETCHED - count)]);
     }
 
     pub fn reserve(&mut self, packets: usize) {

@@ -37,6 +37,11 @@ impl Queue {
         self.entries.is_empty()
     }
 
+    #[inline]
+    pub fn prefetch(&self) {
+        self.entries.front().into_iter().for_each(crate::cache::prefetch);
+    }
+
     pub fn push(&mut self, path: &Path, message: Message) {
         let entry =
             Entry { packets: message.packets(path.mtu), message, first: u64::MAX, sent: 0, acknowledged: 0 };

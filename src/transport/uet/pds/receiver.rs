@@ -40,6 +40,11 @@ impl Receiver {
         }
     }
 
+    #[inline]
+    pub fn prefetch(&self) {
+        self.arrivals.prefetch();
+    }
+
     pub fn expected(&self) -> u32 {
         self.arrivals.expected as u32
     }

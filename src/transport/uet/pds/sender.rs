@@ -95,6 +95,12 @@ impl Sender {
     }
 
     #[inline]
+    pub fn prefetch(&self) {
+        self.queue.prefetch();
+        self.outstanding.prefetch();
+    }
+
+    #[inline]
     pub fn is_open(&self) -> bool {
         self.phase == Phase::Open
     }
@@ -133,7 +139,7 @@ impl Sender {
     }
 
     /// Sends the packet of `bytes` that [`Self::sendable`] allowed. `sharers` contexts want the port.
-    #[inline]
+    #[inline(always)]
     pub fn transmit(
         &mut self,
         config: &Config,

@@ -2,9 +2,18 @@
 
 const LINE_BYTES: usize = 64;
 
+/// How far from a transport's own memory to go.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Depth {
+    Own,
+    Connections,
+    /// What its connections remember of single packets.
+    Packets,
+}
+
 /// Starts to load every line of a value.
 #[inline(always)]
-pub(super) fn prefetch<T: ?Sized>(value: &T) {
+pub(crate) fn prefetch<T: ?Sized>(value: &T) {
     // The index may lie beyond the slice, so an empty one reaches any address.
     let origin: &[u8] = &[];
     let start = std::ptr::from_ref(value).addr();
