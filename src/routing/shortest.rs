@@ -227,3 +227,59 @@ fn search(
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::random::Random;
+    use crate::topology::{Cable, NodeKind};
+    use crate::units::{Rate, Span};
+
+    const HOSTS: NodeId = 150;
+    const NODES: NodeId = 240;
+
+    /// More racks than one search takes, with parallel cables, hosts with two and nodes that are cut off.
+    fn tangle(random: &mut Random) -> Topology {
+        let (mut topology, cable) = (Topology::default(), Cable { rate: Rate(1), delay: Span(1) });
+        for node in 0..NODES {
+            topology.add_node("", if node < HOSTS { NodeKind::Host } else { NodeKind::Switch });
+        }
+        for node in (0..NODES).chain(HOSTS - 20..NODES) {
+            let switch = HOSTS + random.below((NODES - HOSTS).into()) as NodeId;
+            topology.connect(node, if switch == node { 0 } else { switch }, cable);
+        }
+        topology
+    }
+
+    #[test]
+    fn the_choices_are_the_ports_that_lead_one_link_nearer() {
+        for seed in 0..10 {
+            let topology = tangle(&mut Random::new(seed, "tangle", 0));
+            let is_up = |link: LinkId| u64::from(link) % 10 != seed;
+            let paths = ShortestPaths::new(&topology, &is_up).unwrap();
+            for host in 0..HOSTS {
+                let mut distance = [UNREACHED; NODES as usize];
+                distance[host as usize] = 0;
+                let nearer = |node: NodeId, distance: &[u32], wanted: u32| -> Vec<PortId> {
+                    let leads_there =
+                        |peer: NodeId| distance[peer as usize] == wanted && (peer == host || peer >= HOSTS);
+                    let ports = topology.node(node).ports.iter().zip(0..);
+                    let ports = ports.filter(|(port, _)| is_up(port.link) && leads_there(port.peer.node));
+                    ports.map(|(_, id)| id).collect()
+                };
+                for step in 0..30 {
+                    for node in 0..NODES {
+                        let ports = nearer(node, &distance, step);
+                        if distance[node as usize] == UNREACHED && !ports.is_empty() {
+                            distance[node as usize] = step + 1;
+                            assert_eq!(paths.choices(node, host), ports, "seed {seed}: {node} to {host}");
+                        }
+                    }
+                }
+                for switch in (HOSTS..NODES).filter(|&switch| distance[switch as usize] == UNREACHED) {
+                    assert!(paths.choices(switch, host).is_empty(), "seed {seed}: {switch} to {host}");
+                }
+            }
+        }
+    }
+}

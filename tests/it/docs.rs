@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use crate::support::Lab;
 
 /// Commands that hold these words are not run, each for its reason.
-const SKIPPED: [(&str, &str); 9] = [
+const SKIPPED: [(&str, &str); 10] = [
     ("cargo ", "builds"),
+    ("fuzz/run", "builds"),
     ("pip install", "builds; .ci/packages runs it"),
     ("bindings/install.sh", "builds"),
     ("rdmalab exec", "needs other programs; verbs::programs runs them"),

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-const ORDER: [&str; 23] = [
+const ORDER: [&str; 24] = [
     "error",
     "cache",
     "files",

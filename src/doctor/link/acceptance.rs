@@ -4,8 +4,9 @@ use std::fmt;
 
 use serde::Serialize;
 
+use super::report::Diagnosis;
 use super::wording::{self, duration, ratio};
-use super::{End, LoadTest, Order, Profile, Standard, Verdict};
+use super::{End, LoadTest, Order, Profile, Standard, Verdict, rules};
 use crate::doctor::columns;
 use crate::error::{Error, Result};
 use crate::formats::diagnostics::{Kind, Reading, State};

@@ -10,8 +10,10 @@ pub(super) const CHUNK: usize = 32;
 /// Traffic that flows one way between threads would otherwise pile up spare chunks on one side.
 const MAX_SPARE: usize = 1 << 16;
 
+type Slots = Box<[Arrival; CHUNK]>;
+
 pub(super) struct Chunk {
-    pub slots: Box<[Arrival; CHUNK]>,
+    pub slots: Slots,
     len: usize,
 }
 
@@ -33,7 +35,7 @@ pub(in crate::sim) struct Outbox {
     opened: Vec<NodeId>,
     full: Vec<Parcel>,
     /// The most recently read is reused first, while it is still in the cache.
-    spare: Vec<Box<[Arrival; CHUNK]>>,
+    spare: Vec<Slots>,
     pub(super) earliest: Time,
     /// Payload placed since the engine last looked.
     pub bytes_delivered: u64,
@@ -95,10 +97,10 @@ impl Outbox {
     }
 
     #[inline]
-    fn spare_slots(&mut self) -> Box<[Arrival; CHUNK]> {
+    fn spare_slots(&mut self) -> Slots {
         #[cold]
         #[inline(never)]
-        fn blank() -> Box<[Arrival; CHUNK]> {
+        fn blank() -> Slots {
             let blanks: Box<[Arrival]> =
                 vec![Arrival { packet: Packet::BLANK, time: Time::ZERO }; CHUNK].into();
             blanks.try_into().expect("it has that length")

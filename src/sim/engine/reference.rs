@@ -37,7 +37,7 @@ pub(in crate::sim) fn run(mut nodes: Vec<Node<'_>>, limit: Time) -> Ending<'_> {
         }
         events.push(Reverse((actor.next_timer(), id, None)));
         for (node, chunk) in out.collect().collect::<Vec<_>>() {
-            for sent in &chunk {
+            for sent in chunk.iter() {
                 assert!(sent.time > now, "nothing crosses nodes in zero time");
                 events.push(Reverse((
                     sent.time,

@@ -16,6 +16,12 @@ use crate::units::Time;
 /// The bytes of this many packets fit a [`List`].
 const MOST_ARRIVALS: usize = u16::MAX as usize;
 
+#[cfg(test)]
+thread_local! {
+    /// Lets a test see that it came this way.
+    pub(in crate::sim) static BATCHED_ARRIVALS: std::cell::Cell<usize> = const { std::cell::Cell::new(0) };
+}
+
 #[derive(Default)]
 struct Departures {
     /// Each one's time in the window, above its size, if the switch could reach a new peak.
@@ -114,6 +120,8 @@ impl Switch<'_> {
                 break;
             }
             self.run_ports(&stretch, first, &mut upcoming, batch, out);
+            #[cfg(test)]
+            BATCHED_ARRIVALS.set(BATCHED_ARRIVALS.get() + stretch.keys.len());
             inbox = rest;
         }
         inbox

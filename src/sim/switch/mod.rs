@@ -10,6 +10,8 @@ mod inputs;
 
 use std::collections::BTreeMap;
 
+#[cfg(test)]
+pub(super) use batch::BATCHED_ARRIVALS;
 pub(super) use batch::Batch;
 pub(crate) use ingress::AclCounters;
 

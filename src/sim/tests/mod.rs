@@ -3,6 +3,7 @@
 //! `RDMALAB_CASES=3000`, or `=200..300`, picks the seeds. `RDMALAB_SCENARIOS=DIR` has
 //! `scenarios_are_accepted_and_cover_every_feature` write each to `DIR/SEED.toml`.
 
+mod busy;
 mod checks;
 mod draft;
 mod fabric;
