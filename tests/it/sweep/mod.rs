@@ -70,12 +70,12 @@ fn only_missing_damaged_and_stale_points_run_again() {
     };
     reuses("--vary fabric.mtu=1024,4096 --seeds 2", "(4 run, 0 reused");
     let mut files = std::fs::read_dir(lab.path("o/points")).unwrap().map(|entry| entry.unwrap().path());
-    let [lost, damaged, newer] = [(); 3].map(|()| files.next().unwrap());
+    let [lost, damaged, foreign] = [(); 3].map(|()| files.next().unwrap());
     std::fs::remove_file(lost).unwrap();
     std::fs::write(damaged, "{ \"form").unwrap();
     std::fs::write(
-        &newer,
-        std::fs::read_to_string(&newer).unwrap().replacen("\"format\": 1", "\"format\": 2", 1),
+        &foreign,
+        std::fs::read_to_string(&foreign).unwrap().replacen("fingerprint\": \"", "fingerprint\": \"0", 1),
     )
     .unwrap();
     reuses("--vary fabric.mtu=1024,4096 --seeds 2", "(3 run, 1 reused");
