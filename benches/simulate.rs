@@ -10,16 +10,41 @@ use std::time::Instant;
 use wait4::Wait4;
 
 const REPEATS: usize = 5;
+/// A case is not repeated once it has taken this long.
+const ENOUGH_SECONDS: f64 = 20.0;
 
 /// A title, and the arguments after `run`.
-const OWN_CASES: [(&str, &str); 7] = [
+const OWN_CASES: [(&str, &str); 9] = [
     ("RoCE, 1,024 hosts", "permutation-1024 --threads 1"),
     ("RoCE, 1,024 hosts, 2 threads", "permutation-1024 --threads 2"),
     ("InfiniBand, 1,024 hosts", "permutation-1024 --set fabric.kind=infiniband --threads 1"),
     ("Ultra Ethernet, 1,024 hosts", "permutation-1024 --set fabric.kind=ultra-ethernet --threads 1"),
     ("RoCE, 8,192 hosts", "permutation-1024 --set topology.hosts=8192 --threads 1"),
     ("RoCE, 8,192 hosts, 2 threads", "permutation-1024 --set topology.hosts=8192 --threads 2"),
-    ("RoCE, Poisson on 128 hosts", "poisson --threads 1"),
+    ("RoCE, 128,000 hosts", "permutation-1024 --set topology.hosts=128000 --set traffic.0.size=1MB"),
+    ("8 flows, 11,664 hosts", "incast --set traffic.0.senders=8 --set topology.hosts=11664"),
+    ("8 flows, 128,000 hosts", "incast --set traffic.0.senders=8 --set topology.hosts=128000"),
+];
+
+/// A title, the arguments after `run` but for a last value, and two values about ten times the hops apart.
+const GROWTH_CASES: [(&str, &str, [&str; 2]); 9] = [
+    ("More hosts", "permutation-1024 --set topology.hosts=", ["1024", "9826"]),
+    ("Longer flows", "permutation-1024 --set traffic.0.size=", ["2MB", "20MB"]),
+    ("Longer Poisson", "poisson --set traffic.0.duration=", ["1ms", "10ms"]),
+    ("Longer Poisson still", "poisson --set traffic.0.duration=", ["10ms", "100ms"]),
+    ("100 ns links", "permutation-1024 --set topology.delay=100ns --set traffic.0.size=", ["2MB", "20MB"]),
+    ("One 10 ms link", "far-link.toml --set traffic.1.size=", ["100MB", "1.2GB"]),
+    (
+        "All-to-all",
+        "permutation-1024 --set traffic.0.pattern=all-to-all --set traffic.0.size=16KB --set topology.hosts=",
+        ["250", "686"],
+    ),
+    ("RoCE incast", "incast --set topology.hosts=11664 --set traffic.0.senders=", ["1000", "10000"]),
+    (
+        "Ultra Ethernet incast",
+        "incast --set fabric.kind=ultra-ethernet --set topology.hosts=11664 --set traffic.0.senders=",
+        ["1000", "10000"],
+    ),
 ];
 
 /// A title, and the arguments after `import`, in the reference folder.
@@ -49,9 +74,10 @@ fn median(mut values: Vec<f64>) -> f64 {
     values[values.len() / 2]
 }
 
-fn measure(folder: &Path, title: &str, arguments: &str) -> Fallible<()> {
+/// Prints a row, and gives the hops and the CPU seconds.
+fn measure(folder: &Path, title: &str, arguments: &str) -> Fallible<(f64, f64)> {
     let (mut walls, mut cpus, mut peak) = (Vec::new(), Vec::new(), 0);
-    for _ in 0..REPEATS {
+    while walls.len() < REPEATS && walls.iter().sum::<f64>() < ENOUGH_SECONDS {
         let started = Instant::now();
         let usage = rdmalab(folder, &format!("run {arguments} --out out")).spawn()?.wait4()?;
         if !usage.status.success() {
@@ -70,15 +96,16 @@ fn measure(folder: &Path, title: &str, arguments: &str) -> Fallible<()> {
         hops / 1e6,
         cpu * 1e9 / hops
     );
-    Ok(())
+    Ok((hops, cpu))
 }
 
 fn main() -> Fallible<()> {
     let filter = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
     let folder = tempfile::tempdir()?;
+    std::fs::write(folder.path().join("far-link.toml"), include_str!("far-link.toml"))?;
     println!(
         "{:<30} {:>9} {:>8} {:>8} {:>11} {:>8}",
-        format!("Medians of {REPEATS} runs"),
+        format!("Medians of up to {REPEATS} runs"),
         "M hops",
         "wall s",
         "CPU s",
@@ -87,6 +114,13 @@ fn main() -> Fallible<()> {
     );
     for (title, arguments) in OWN_CASES.into_iter().filter(|(title, _)| title.contains(&filter)) {
         measure(folder.path(), title, arguments)?;
+    }
+    for (title, arguments, values) in GROWTH_CASES.into_iter().filter(|(title, ..)| title.contains(&filter)) {
+        let [small, large] = values.map(|value| {
+            measure(folder.path(), &format!("{title}, {value}"), &format!("{arguments}{value} --threads 1"))
+        });
+        let (small, large) = (small?, large?);
+        println!("  {:.1} times the hops, {:.1} times the CPU time", large.0 / small.0, large.1 / small.1);
     }
     let Some(reference) = std::env::var_os("RDMALAB_REFERENCE") else { return Ok(()) };
     for (title, arguments) in PEER_CASES.into_iter().filter(|(title, _)| title.contains(&filter)) {
