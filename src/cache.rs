@@ -2,13 +2,15 @@
 
 const LINE_BYTES: usize = 64;
 
-/// How far from a transport's own memory to go.
+/// How many pointers to follow, all but the last of which were asked for earlier.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Depth {
-    Own,
-    Connections,
-    /// What its connections remember of single packets.
-    Packets,
+    /// To a transport's own memory, or a destination's entry in the routes.
+    First,
+    /// To its connections, or the set of ports.
+    Second,
+    /// To what they remember of single packets, or the port.
+    Third,
 }
 
 /// Starts to load every line of a value.

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use crate::cache::{Depth, prefetch};
 use crate::error::{Error, Result};
 use crate::random::reduce;
 use crate::topology::{LinkId, NodeId, PortId, Topology};
@@ -109,6 +110,15 @@ impl<'a> NextHops<'a> {
             Some(&LOCAL) => std::slice::from_ref(&home.port),
             Some(&offset) => &self.sets[offset as usize + 1..][..usize::from(self.sets[offset as usize])],
             None => &[0],
+        }
+    }
+
+    #[inline]
+    pub fn prefetch(&self, destination: NodeId, depth: Depth) {
+        match self.set_of.get(self.homes[destination as usize].rack as usize) {
+            Some(offset) if depth == Depth::First => prefetch(offset),
+            Some(&offset) => prefetch(&self.sets[offset as usize]),
+            None => {}
         }
     }
 

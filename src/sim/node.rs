@@ -1,6 +1,6 @@
 //! What the engine sees of a switch or a host.
 
-use super::engine::Outbox;
+use super::engine::{Chunk, Outbox};
 use super::extension::Extensions;
 use super::link::{Links, Store};
 use super::nic::Nic;
@@ -10,6 +10,9 @@ use crate::cache::{Depth, prefetch};
 use crate::scenario::Plan;
 use crate::topology::PortId;
 use crate::units::Time;
+
+/// So few that a switch loads only what each will touch.
+pub(super) const FEW_ARRIVALS: usize = 4;
 
 /// A node acts on its own state alone, and reaches others only through the outbox.
 pub(super) trait Actor {
@@ -75,6 +78,8 @@ impl<'p> Node<'p> {
     pub fn prefetch_tables(&self, chunks: usize, until: Time) {
         if self.is_busy(chunks) {
             self.links().prefetch_ports(until);
+        } else {
+            self.links().timers.prefetch_next();
         }
         if let Self::Nic(nic) = self {
             nic.prefetch_stations();
@@ -82,9 +87,13 @@ impl<'p> Node<'p> {
     }
 
     #[inline]
-    pub fn prefetch_transports(&self, depth: Depth) {
-        if let Self::Nic(nic) = self {
-            nic.prefetch_transports(depth);
+    pub fn prefetch_chain(&self, mail: &[Chunk], depth: Depth) {
+        match (self, mail) {
+            (Self::Nic(nic), _) => nic.prefetch_transports(depth),
+            (Self::Switch(switch), [chunk]) if chunk.len() <= FEW_ARRIVALS => {
+                chunk.iter().for_each(|arrival| switch.prefetch_way(&arrival.packet, depth));
+            }
+            (Self::Switch(_), _) => {}
         }
     }
 

@@ -26,6 +26,11 @@ impl Timers {
     }
 
     #[inline]
+    pub fn prefetch_next(&self) {
+        crate::cache::prefetch(&self.tree[1]);
+    }
+
+    #[inline]
     pub fn next(&self) -> (Time, usize) {
         let first = self.tree[1];
         (Time((first >> 64) as u64), first as usize)

@@ -15,7 +15,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 pub(super) use inbox::{Inbox, Key, Upcoming};
-pub(super) use outbox::Outbox;
+pub(super) use outbox::{Chunk, Outbox};
 
 use super::node::Node;
 use super::{Control, Stop};

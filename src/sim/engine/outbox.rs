@@ -12,7 +12,7 @@ const MAX_SPARE: usize = 1 << 16;
 
 type Slots = Box<[Arrival; CHUNK]>;
 
-pub(super) struct Chunk {
+pub(in crate::sim) struct Chunk {
     pub slots: Slots,
     len: usize,
 }

@@ -7,7 +7,7 @@ use super::inbox::{Inbox, Key, Sorter, Upcoming};
 use super::outbox::{CHUNK, Chunk, Outbox, Parcel};
 use crate::cache::{Depth, prefetch};
 use crate::sim::link::Store;
-use crate::sim::node::{Actor, Node};
+use crate::sim::node::{Actor, FEW_ARRIVALS, Node};
 use crate::sim::packet::{Arrival, Packet};
 use crate::sim::switch::Batch;
 use crate::topology::{End, NodeId};
@@ -168,10 +168,13 @@ impl<'p> Worker<'p> {
         slot(fifth).node.prefetch_self();
         prefetch(&slot(fifth).mail[..]);
         slot(fourth).node.prefetch_tables(slot(fourth).mail.len(), end);
-        slot(third).node.prefetch_transports(Depth::Own);
-        slot(second).node.prefetch_transports(Depth::Connections);
+        if let [chunk] = &slot(fourth).mail[..] {
+            prefetch(&chunk[..chunk.len().min(FEW_ARRIVALS)]);
+        }
+        slot(third).node.prefetch_chain(&slot(third).mail, Depth::First);
+        slot(second).node.prefetch_chain(&slot(second).mail, Depth::Second);
         let Slot { node, mail, .. } = slot(next);
-        node.prefetch_transports(Depth::Packets);
+        node.prefetch_chain(mail, Depth::Third);
         node.prefetch_work(mail.len(), &self.desk.store);
         mail.first().into_iter().for_each(|chunk| prefetch(&chunk[..]));
     }

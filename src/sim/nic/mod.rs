@@ -160,7 +160,7 @@ impl<'p> Nic<'p> {
     #[inline]
     pub fn prefetch_transports(&self, depth: Depth) {
         match self.stations.first() {
-            Some(station) if depth == Depth::Own => prefetch(&*station.transport),
+            Some(station) if depth == Depth::First => prefetch(&*station.transport),
             Some(station) => station.transport.prefetch(depth),
             None => {}
         }

@@ -20,10 +20,10 @@ use super::extension::Extensions;
 use super::link::{DropCause, HEADER_BYTES, Links, Store};
 use super::node::Actor;
 use super::packet::Packet;
-use crate::cache::prefetch;
+use crate::cache::{Depth, prefetch};
 use crate::random::Random;
 use crate::scenario::fabric::{BufferMode, FlowControl, SwitchChoice};
-use crate::scenario::{CONTROL_QUEUE, Change, Marking, Plan, PortSetup, Routes, hash_salt, path_hash};
+use crate::scenario::{CONTROL_QUEUE, Change, Marking, Plan, PortSetup, Router, Routes, hash_salt, path_hash};
 use crate::topology::{End, NodeId, PortId};
 use crate::units::{ByteTime, Span, Time};
 use balance::{Balancer, adaptive};
@@ -151,6 +151,18 @@ impl<'p> Switch<'p> {
         if let Some((racks, sets)) = self.routes.row(self.node).filter(|(racks, _)| racks.len() <= 1024) {
             prefetch(racks);
             prefetch(sets);
+        }
+    }
+
+    /// Starts to load what one packet will touch, at a switch that has little else to do.
+    #[inline]
+    pub fn prefetch_way(&self, packet: &Packet, depth: Depth) {
+        if !self.takes_batches || packet.is(Packet::LINK_FRAME) {
+            return;
+        }
+        match self.routes.at(self.node) {
+            Router::Shortest(hops) if depth != Depth::Third => hops.prefetch(packet.destination, depth),
+            _ => self.hashed(packet).into_iter().for_each(|output| prefetch(self.links.port(output))),
         }
     }
 

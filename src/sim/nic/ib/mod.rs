@@ -359,7 +359,7 @@ impl Transport for Connections {
             return;
         }
         match depth {
-            Depth::Packets => self.slots.iter().for_each(|(_, connection)| prefetch(connection)),
+            Depth::Third => self.slots.iter().for_each(|(_, connection)| prefetch(connection)),
             _ => {
                 self.ready.front().into_iter().for_each(prefetch);
                 self.timeouts.peek().into_iter().for_each(prefetch);

@@ -379,7 +379,7 @@ impl Transport for UetStation {
     }
 
     fn prefetch(&self, depth: Depth) {
-        if depth == Depth::Connections && self.parts.all.len() <= 2 {
+        if depth == Depth::Second && self.parts.all.len() <= 2 {
             prefetch(&self.parts.all[..]);
         }
         self.endpoint.prefetch(depth);

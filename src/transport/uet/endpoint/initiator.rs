@@ -71,7 +71,7 @@ impl Senders {
     #[inline]
     pub fn prefetch(&self, depth: Depth) {
         match &self.contexts[..] {
-            [only] if depth == Depth::Connections => prefetch(only),
+            [only] if depth == Depth::Second => prefetch(only),
             [Some(only)] => only.prefetch(),
             _ => {}
         }

@@ -41,7 +41,7 @@ impl Receivers {
     #[inline]
     pub fn prefetch(&self, depth: Depth) {
         match self.contexts.get(self.latest.into()) {
-            Some(latest) if depth == Depth::Connections => prefetch(latest),
+            Some(latest) if depth == Depth::Second => prefetch(latest),
             Some(latest) => latest.prefetch(),
             None => {}
         }
