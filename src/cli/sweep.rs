@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::run::{Input, Running};
 use super::{Status, print, print_json, progress, warn};
 use crate::error::{Error, Result, printable};
-use crate::experiment::sweep::{Answer, Entry, Grid, Job, Mode, Store, Sweep};
+use crate::experiment::sweep::{Answer, Entry, Grid, Job, Mode, Store, Sweep, check_some_can_run};
 use crate::report::{SweepFolder, sweep, terminal};
 use crate::units::grouped;
 
@@ -37,6 +37,9 @@ pub(super) fn execute(Arguments { input, vary, seeds, shard, merge, running }: &
     let scenario = input.load()?;
     let grid = Grid::new(&scenario, vary.iter().map(|axis| axis.parse()).collect::<Result<_>>()?, *seeds)?;
     let points = grid.points(shard.as_deref().map(str::parse).transpose()?);
+    if shard.is_none() && *seeds > 1 {
+        check_some_can_run(&scenario, &points)?;
+    }
     let open = |path: &PathBuf| {
         let error =
             || Error::input("no sweep has stored points here", "name a folder that a shard had as --out");

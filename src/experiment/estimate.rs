@@ -10,6 +10,7 @@ const SECONDS_PER_HOP: f64 = 190e-9;
 const SECONDS_PER_MESSAGE: f64 = 700e-9;
 const BASE_BYTES: u64 = 20_000_000;
 const BYTES_PER_PORT: u64 = 9_000;
+const BYTES_PER_PACKET: u64 = 128;
 const BYTES_PER_FLOW: u64 = 700;
 const BYTES_PER_CONNECTION: u64 = 3_000;
 const BYTES_PER_RANK: u64 = 30_000;
@@ -58,6 +59,11 @@ impl Estimate {
         let links = plan.topology.links.len() as u64;
         let in_ports =
             (2 * links * BYTES_PER_PORT).min(packet_hops.saturating_mul(64).saturating_add(links * 2000));
+        let frame_bits = 8.0 * f64::from(plan.fabric.largest_frame());
+        let room_on_wires = (plan.topology.links.iter().flat_map(|link| link.ends))
+            .map(|end| plan.topology.cable(end))
+            .map(|cable| cable.rate.0 as f64 * cable.delay.0 as f64 * 1e-12 / frame_bits);
+        let on_wires = (room_on_wires.sum::<f64>() as u64).min(data_packets) * BYTES_PER_PACKET;
         let in_jobs = over_jobs(|job| {
             job.flows.len() as u64 * BYTES_PER_CONNECTION + job.hosts.len() as u64 * BYTES_PER_RANK
         });
@@ -70,6 +76,7 @@ impl Estimate {
             cpu_seconds: packet_hops as f64 * SECONDS_PER_HOP + messages as f64 * SECONDS_PER_MESSAGE,
             memory_bytes: BASE_BYTES
                 + in_ports
+                + on_wires
                 + in_jobs
                 + plan.workload.plain_flows().len() as u64 * BYTES_PER_FLOW,
             threads: useful.clamp(1, cores),

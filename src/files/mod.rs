@@ -9,5 +9,5 @@ mod typed;
 pub(crate) use bytes::{read_bytes, read_file};
 pub(crate) use folder::OutputFolder;
 pub(crate) use output::{head, write_file};
-pub(crate) use text::{Line, Text};
+pub(crate) use text::{Line, Text, is_grouped_by};
 pub(crate) use typed::{explain, quoted_words};

@@ -55,7 +55,14 @@ impl Staging {
 }
 
 pub(super) fn check_replaceable(path: &Path, inputs: &[&Path], is_ours: impl Fn(&str) -> bool) -> Result<()> {
-    let Ok(target) = fs::canonicalize(path) else { return Ok(()) };
+    let target = match fs::canonicalize(path) {
+        Ok(target) => target,
+        // Such as /dev/stdout, when that is a pipe.
+        Err(_) if path.is_symlink() => {
+            return Err(refusal(path, "the output is a link that leads to no file"));
+        }
+        Err(_) => return Ok(()),
+    };
     if inputs.iter().any(|input| fs::canonicalize(input).is_ok_and(|input| input == target)) {
         return Err(refusal(path, "the output would replace an input"));
     }

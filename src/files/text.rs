@@ -9,6 +9,7 @@ use crate::error::{Error, Result, shortened};
 
 const COLOUR_START: &str = "\x1b[";
 const FENCE: &str = "```";
+const MINUS: char = '\u{2212}';
 const MAX_TITLE_LINES: usize = 5;
 
 /// A file's text with `\n` line ends, and the name to use in errors.
@@ -52,8 +53,9 @@ impl Text {
         if content.contains('\r') {
             content = content.replace("\r\n", "\n").replace('\r', "\n");
         }
-        if content.contains(['\u{a0}', '\u{feff}']) {
-            content = content.replace('\u{a0}', " ").replace('\u{feff}', "");
+        if content.contains(['\u{a0}', '\u{202f}', '\u{feff}', MINUS]) {
+            content =
+                content.replace(['\u{a0}', '\u{202f}'], " ").replace('\u{feff}', "").replace(MINUS, "-");
         }
         if content.contains(COLOUR_START) {
             content = without_colours(&content);
@@ -80,8 +82,9 @@ impl Text {
 
     /// The lines that are not blank, from the first that `is_data` on. A few above it are taken for a title.
     pub fn lines_after_title(&self, is_data: impl Fn(&str) -> bool) -> impl Iterator<Item = Line<'_>> {
-        let title = self.lines().take(MAX_TITLE_LINES + 1).position(|line| is_data(line.text));
-        self.lines().skip(title.unwrap_or(0))
+        let uncommented = self.lines().filter(|line| !line.text.starts_with('#') || is_data(line.text));
+        let first = uncommented.take(MAX_TITLE_LINES + 1).find(|line| is_data(line.text));
+        self.lines().skip_while(move |line| first.is_some_and(|first| line.number < first.number))
     }
 
     /// The byte at which one of this text's lines has its first character.
@@ -127,6 +130,17 @@ pub(super) fn has_comma_in_number(text: &str) -> bool {
     text.as_bytes().windows(3).any(|three| matches!(three, [b'0'..=b'9', b',', b'0'..=b'9']))
 }
 
+/// Whether this is a whole number with `mark` between its thousands, as in `20.000`.
+pub(crate) fn is_grouped_by(mark: char, number: &str) -> bool {
+    let are_digits = |group: &str| group.bytes().all(|byte| byte.is_ascii_digit());
+    number.split_once(mark).is_some_and(|(first, rest)| {
+        (1..=3).contains(&first.len())
+            && are_digits(first)
+            && !first.starts_with('0')
+            && rest.split(mark).all(|group| group.len() == 3 && are_digits(group))
+    })
+}
+
 /// Text copied from a terminal may keep its control sequences.
 fn without_colours(text: &str) -> String {
     let mut parts = text.split(COLOUR_START);
@@ -162,6 +176,7 @@ mod tests {
         assert_eq!(clean, [(1, "a 1".to_owned()), (3, "b 2".to_owned())]);
         assert_eq!(lines_of(b"\xef\xbb\xbfa 1\r\n\r\nb 2"), clean);
         assert_eq!(lines_of(b"a 1\r\rb 2\r"), clean);
+        assert_eq!(lines_of("\u{2212}9.8\u{202f}dBm".as_bytes()), lines_of(b"-9.8 dBm"));
         assert_eq!(lines_of(b"\x1b[1;31ma\x1b[0m 1\n\nb 2"), clean);
         let utf16: Vec<u8> = "\u{feff}a 1\n\nb 2".encode_utf16().flat_map(u16::to_le_bytes).collect();
         assert_eq!(lines_of(&utf16), clean);

@@ -96,8 +96,8 @@ pub(super) fn derive(
     let min_rtt = fabric.timely.min_rtt;
     fabric.timely = timely::Settings {
         min_rtt: TIMELY.min_rtt.max(round_trip),
-        low_rtt: min_rtt.times(2.5),
-        high_rtt: min_rtt.times(25.0),
+        low_rtt: min_rtt.times(2.5).min(Span::DAY),
+        high_rtt: min_rtt.times(25.0).min(Span::DAY),
         additive_increase,
         hyper_increase,
         min_rate,

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use super::Span;
 use super::quantity::{self, serde_as_text};
 use crate::error::{Error, Result, shortened};
+use crate::files::is_grouped_by;
 
 const UNITS: [(u64, &str); 5] =
     [(1_000_000_000_000, "TB"), (1_000_000_000, "GB"), (1_000_000, "MB"), (1_000, "KB"), (1, "B")];
@@ -55,6 +56,9 @@ impl FromStr for Bytes {
             "b" | "bit" | "bits" => number / 8.0,
             _ => return Err(wrong("is not a size")),
         };
+        if scale == 1 && is_grouped_by('.', text.trim().trim_end_matches(unit).trim_end()) {
+            return Err(wrong("has a point that could mark decimals or thousands"));
+        }
         if scale == 1 && number.fract() != 0.0 {
             return Err(wrong("is not a whole number of bytes"));
         }
@@ -126,7 +130,7 @@ mod tests {
             assert_eq!(text.parse::<Bytes>().unwrap(), Bytes(bytes), "{text}");
             assert_eq!(Bytes(bytes).exact().parse::<Bytes>().unwrap(), Bytes(bytes));
         }
-        for text in ["2mb", "2M", "1.5", "1EB", "2,000", "big"] {
+        for text in ["2mb", "2M", "1.5", "1EB", "2,000", "20.000", "20.000 B", "big"] {
             assert!(text.parse::<Bytes>().is_err(), "{text}");
         }
         assert_eq!("30 m".parse::<Length>().unwrap().delay(), Span::nanos(150));

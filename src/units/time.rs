@@ -41,6 +41,7 @@ impl Time {
 
 impl Span {
     pub const ZERO: Self = Self(0);
+    pub const DAY: Self = Self(LONGEST.0);
 
     pub const fn nanos(count: u64) -> Self {
         Self(count * NANO)

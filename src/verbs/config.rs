@@ -18,7 +18,7 @@ pub enum Transport {
 }
 
 /// What an Ultra Ethernet endpoint allows. Each profile includes those before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Profile {
     /// Sends, writes, and atomics that fetch nothing.

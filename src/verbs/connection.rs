@@ -13,10 +13,18 @@ use super::{Device, QueuePair, Service, State};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ConnectionEvent {
-    /// It is up. The end that connected gets the other's private data, which RoCE pads with zeros.
-    Established(Vec<u8>),
-    /// Nobody listens there, or the listener refused, with this private data.
-    Rejected(Vec<u8>),
+    /// It is up.
+    #[non_exhaustive]
+    Established {
+        /// At the end that connected, the other's. RoCE pads it with zeros.
+        private_data: Vec<u8>,
+    },
+    /// Nobody listens there, or the listener refused.
+    #[non_exhaustive]
+    Rejected {
+        /// The listener's.
+        private_data: Vec<u8>,
+    },
     /// The peer did not answer in time.
     Unreachable,
     /// One of the ends has ended it.
@@ -136,8 +144,8 @@ impl QueuePair {
     pub fn connect(&self, listener: SocketAddr, private_data: &[u8]) -> io::Result<Vec<u8>> {
         self.start_connecting(listener, private_data)?;
         match self.next_event(Duration::MAX) {
-            Some(ConnectionEvent::Established(data)) => Ok(data),
-            Some(ConnectionEvent::Rejected(_)) => Err(io::ErrorKind::ConnectionRefused.into()),
+            Some(ConnectionEvent::Established { private_data }) => Ok(private_data),
+            Some(ConnectionEvent::Rejected { .. }) => Err(io::ErrorKind::ConnectionRefused.into()),
             _ => Err(io::ErrorKind::TimedOut.into()),
         }
     }

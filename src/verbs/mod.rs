@@ -26,7 +26,8 @@
 //! ```
 //!
 //! Errors are [`std::io::Error`]s: `InvalidInput` for a wrong argument or state, `Unsupported` for what the
-//! transport lacks, `QuotaExceeded` for a full queue, and whatever the sockets report.
+//! transport lacks, `QuotaExceeded` for a full queue, and whatever the sockets report. A key file's errors name
+//! their line, and are `rdmalab::Error`s.
 //!
 //! RoCEv2 and iWARP carry no authentication or encryption. Ultra Ethernet does, given [`Keys`].
 #![cfg(target_os = "linux")]

@@ -36,6 +36,16 @@ pub(crate) fn plan_point(scenario: &Scenario, point: &Point) -> Result<Plan> {
     Ok(plan)
 }
 
+/// Refuses at once, and not after every seed, points of which no combination can run.
+pub(crate) fn check_some_can_run(scenario: &Scenario, points: &[Point]) -> Result<()> {
+    let mut plans =
+        points.chunk_by(|a, b| a.settings == b.settings).map(|seeds| plan_point(scenario, &seeds[0]));
+    match plans.next() {
+        Some(Err(error)) if plans.all(|plan| plan.is_err()) => Err(error),
+        _ => Ok(()),
+    }
+}
+
 /// The summary of one point, unless the run was interrupted.
 pub(crate) fn run_point(plan: Plan, threads: usize, control: &Control) -> Result<Option<Value>> {
     let run =

@@ -30,7 +30,7 @@ pub(super) struct Cursor {
     pub link_modes: LinkModes,
     /// How many ports the sweep at hand has listed.
     pub swept_ports: u64,
-    pub has_met_decimal_comma: bool,
+    pub has_met_doubtful_number: bool,
     /// A switch's totals, less the counts of its ports so far.
     totals: Option<Reading>,
     open: Option<Reading>,

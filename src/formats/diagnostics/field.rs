@@ -1,6 +1,7 @@
 //! Names and values, whatever their case and spacing.
 
 use crate::error::shortened;
+use crate::files::is_grouped_by;
 
 /// No tool's field has a longer name.
 const LONGEST_NAME: usize = 80;
@@ -41,8 +42,13 @@ impl<'a> Field<'a> {
         (name.len() <= LONGEST_NAME).then(|| Self::new(name.rsplit('/').next().unwrap_or(name), value))
     }
 
-    /// No tool prints one, but a spreadsheet or an editor may. In a list of lanes, it shows as impossible power.
-    pub fn has_decimal_comma(&self) -> bool {
+    /// No tool prints such a number, but a spreadsheet or an editor may.
+    pub fn has_doubtful_number(&self) -> bool {
+        is_grouped_by(' ', self.value) || self.has_decimal_comma()
+    }
+
+    /// In a list of lanes, it shows as impossible power.
+    fn has_decimal_comma(&self) -> bool {
         let Some((_, rest)) = number(self.value).filter(|(_, rest)| rest.starts_with(',')) else {
             return false;
         };

@@ -46,9 +46,11 @@ pub(crate) fn read(text: &Text, mut take: impl FnMut(Reading) -> Result<()>) -> 
             cursor = by_host.entry(host).or_insert_with(|| Cursor::on_host(host));
             read_line(rest, cursor);
         }
-        if cursor.has_met_decimal_comma {
+        if cursor.has_met_doubtful_number {
             let remedy = "give the tool's output as it printed it, with a point for decimals";
-            return Err(line.error("a comma here could mark decimals, thousands or lanes", remedy));
+            return Err(
+                line.error("a comma or space in this number could mark decimals, thousands or lanes", remedy)
+            );
         }
         cursor.finished().try_for_each(&mut take).map_err(|error| line.locate(error))?;
     }
@@ -98,6 +100,6 @@ fn read_field(field: &Field, cursor: &mut Cursor) -> bool {
         || ethtool::read(field, cursor)
         || ethtool_module::read(field, cursor)
         || mlxlink::read(field, cursor);
-    cursor.has_met_decimal_comma |= is_known && field.has_decimal_comma();
+    cursor.has_met_doubtful_number |= is_known && field.has_doubtful_number();
     is_known
 }

@@ -16,6 +16,12 @@ struct Layout {
     is_in_data: bool,
 }
 
+/// A title may start with one number, as in `3 m cable`.
+fn is_content(line: &str) -> bool {
+    let is_numeric = |field: &str| field.starts_with(|c: char| c.is_ascii_digit() || ".+-".contains(c));
+    line.starts_with(['#', '[', '!']) || line.split_whitespace().take(2).all(is_numeric)
+}
+
 /// The insertion loss and return loss in dB, between the two nearest frequencies.
 pub(super) fn losses(text: &Text, frequency: f64) -> Result<(f64, f64)> {
     let extension =
@@ -24,9 +30,7 @@ pub(super) fn losses(text: &Text, frequency: f64) -> Result<(f64, f64)> {
     let mut layout =
         Layout { ports, hertz: 1e9, notation: "ma".to_owned(), is_by_column: true, is_in_data: true };
     let mut numbers = Vec::new();
-    for line in text.lines_after_title(|line| {
-        line.starts_with(|first: char| first.is_ascii_digit() || "#[!.+".contains(first))
-    }) {
+    for line in text.lines_after_title(is_content) {
         let content = line.text.split('!').next().unwrap_or_default().trim().to_lowercase();
         if content.starts_with(['#', '[']) {
             layout.read(&line, &content)?;

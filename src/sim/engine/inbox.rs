@@ -8,6 +8,8 @@ use crate::units::{Span, Time};
 const INDEX_BITS: u32 = 24;
 const TIME_SHIFT: u32 = INDEX_BITS + 16;
 pub(super) const MAX_WINDOW: Span = Span(1 << (63 - TIME_SHIFT));
+/// A node's mail spans a few windows, and its frames have tens of bytes.
+pub(super) const MAX_WINDOW_BYTES: u64 = 4 << INDEX_BITS;
 /// Fewer keys than this, or more in one bucket, are better sorted by comparison.
 const FEW: usize = 24;
 

@@ -21,9 +21,9 @@ use super::node::Node;
 use super::{Control, Stop};
 use crate::error::{Error, Result};
 use crate::scenario::Plan;
-use crate::units::{Span, Time};
+use crate::units::{Rate, Span, Time};
 use barrier::Barrier;
-use inbox::MAX_WINDOW;
+use inbox::{MAX_WINDOW, MAX_WINDOW_BYTES};
 use outbox::Parcel;
 use worker::Worker;
 
@@ -35,7 +35,7 @@ pub(super) struct Ending<'p> {
     pub in_flight: u64,
 }
 
-/// The least time in which one node can affect another.
+/// The length of a window: at most the least time in which one node can affect another.
 pub(super) fn lookahead(plan: &Plan) -> Span {
     let ends = plan.topology.links.iter().flat_map(|link| link.ends);
     // Every frame takes at least a picosecond to send.
@@ -43,7 +43,15 @@ pub(super) fn lookahead(plan: &Plan) -> Span {
     let signals = (!plan.workload.triggers.is_empty()).then(|| plan.trigger_delay - Span(1));
     let scale_up = plan.topology.scale_up.as_ref().map(|scale_up| scale_up.link.delay + plan.gpu.step_time);
     let notices = scale_up.into_iter().chain([plan.notice_delay]).filter(|_| !plan.workload.jobs.is_empty());
-    links.chain(notices.map(|delay| delay - Span(1))).chain(signals).fold(MAX_WINDOW, Span::min)
+    links.chain(notices.map(|delay| delay - Span(1))).chain(signals).fold(longest_window(plan), Span::min)
+}
+
+/// Short enough that an inbox can number the arrivals of the busiest node.
+fn longest_window(plan: &Plan) -> Span {
+    let topology = &plan.topology;
+    let inflow = |node| topology.ends(node).map(|end| topology.cable(end).rate.0).sum();
+    let fastest = (0..).take(topology.nodes.len()).map(inflow).fold(1, u64::max);
+    Rate(fastest).time_for(MAX_WINDOW_BYTES).clamp(Span(1), MAX_WINDOW)
 }
 
 /// What threads tell each other at a barrier. Two are used in turn, so that one barrier a window is enough.

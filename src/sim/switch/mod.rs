@@ -23,7 +23,9 @@ use super::packet::Packet;
 use crate::cache::{Depth, prefetch};
 use crate::random::Random;
 use crate::scenario::fabric::{BufferMode, FlowControl, SwitchChoice};
-use crate::scenario::{CONTROL_QUEUE, Change, Marking, Plan, PortSetup, Router, Routes, hash_salt, path_hash};
+use crate::scenario::{
+    CONTROL_QUEUE, Change, Marking, Plan, PortSetup, Router, Routes, hash_salt, path_hash,
+};
 use crate::topology::{End, NodeId, PortId};
 use crate::units::{ByteTime, Span, Time};
 use balance::{Balancer, adaptive};
@@ -110,7 +112,11 @@ impl<'p> Switch<'p> {
                 .map(|port| {
                     [
                         port.control_limit,
-                        if plan.lanes.lossless & 2 == 0 { port.queue_limit } else { u64::MAX },
+                        if plan.lanes.lossless >> (CONTROL_QUEUE + 1) & 1 == 0 {
+                            port.queue_limit
+                        } else {
+                            u64::MAX
+                        },
                     ]
                 })
                 .collect(),

@@ -1,4 +1,4 @@
-//! Scenarios in which the random ones found a fault.
+//! Scenarios that once showed a fault.
 
 use super::{Promise, checks::check, plan};
 
@@ -29,4 +29,14 @@ fn go_back_0_counts_a_jobs_reordered_messages_once() {
     assert!(
         check(&plan(text).unwrap(), Promise::Nothing, false).ranks.iter().all(|rank| rank.finished.is_some())
     );
+}
+
+#[test]
+fn a_window_holds_no_more_arrivals_than_an_inbox_can_number() {
+    let text = "topology = {kind = 'star', hosts = 32, rate = '100T', delay = '10us'}
+        fabric = {mtu = 64, congestion_control = 'none'}
+        traffic = [{pattern = 'permutation', size = '60MB'}]";
+    let window = crate::sim::engine::lookahead(&plan(text).unwrap());
+    let frames = 32 * crate::units::Rate::gbps(100_000).bytes_in(window) / 64;
+    assert!(frames <= 1 << 20, "{frames}");
 }

@@ -128,7 +128,7 @@ impl Connection {
         self.phase = Phase::Open(Box::new(Session::new(*depth, ours.crc || theirs.crc)));
         (pair.state, pair.attributes.peer) =
             (State::ReadyToSend, Some(Destination::new(self.channel.peer, 0)));
-        pair.announce(shared, ConnectionEvent::Established(data));
+        pair.announce(shared, ConnectionEvent::Established { private_data: data });
     }
 
     /// Parts from its queue pair, whose oldest send ends as given.
@@ -166,7 +166,7 @@ impl Connection {
     }
 
     fn shake_hands(&mut self, hub: &mut Hub, id: u32, now: Time) -> Result<(), ConnectionEvent> {
-        let refused = ConnectionEvent::Rejected(Vec::new());
+        let refused = ConnectionEvent::Rejected { private_data: Vec::new() };
         if !self.channel.is_flushed() && self.channel.flush() {
             self.deadline = now + PATIENCE_WITH_LISTENER;
         }
@@ -200,7 +200,7 @@ impl Connection {
                 }
                 (self.phase, self.deadline) = (Phase::Offered(theirs), Time::NEVER);
             }
-            _ => return Err(ConnectionEvent::Rejected(theirs.private_data)),
+            _ => return Err(ConnectionEvent::Rejected { private_data: theirs.private_data }),
         }
         Ok(())
     }

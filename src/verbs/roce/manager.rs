@@ -274,7 +274,7 @@ impl Manager {
         {
             (connection.phase, connection.resend_at) = (Phase::Established, Time::NEVER);
             self.replying -= 1;
-            pair.announce(shared, ConnectionEvent::Established(Vec::new()));
+            pair.announce(shared, ConnectionEvent::Established { private_data: Vec::new() });
         }
     }
 
@@ -298,7 +298,7 @@ impl Manager {
                 start(links, hub, connection.peer, &connection.message, &message);
                 send(links, &mut hub.shared, from, &answer(Message::READY, &message));
                 let (pair, shared) = hub.pair(number);
-                pair.announce(shared, ConnectionEvent::Established(message.private_data));
+                pair.announce(shared, ConnectionEvent::Established { private_data: message.private_data });
             }
             (Message::REPLY, Phase::Established, _) => {
                 send(links, &mut hub.shared, from, &answer(Message::READY, &message))
@@ -314,7 +314,7 @@ impl Manager {
             (Message::REJECT, Phase::Requesting, _)
                 if message.reason == Message::NO_LISTENER && connection.tries_left == TRIES => {}
             (Message::REJECT, Phase::Requesting | Phase::Replying | Phase::Offered, _) => {
-                self.end(links, hub, id, ConnectionEvent::Rejected(message.private_data));
+                self.end(links, hub, id, ConnectionEvent::Rejected { private_data: message.private_data });
             }
             (Message::DISCONNECT, Phase::Established | Phase::Disconnecting, _)
             | (Message::DISCONNECTED, Phase::Disconnecting, _) => {

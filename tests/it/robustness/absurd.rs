@@ -21,6 +21,13 @@ fn check_refusals(rows: &str, mut run: impl FnMut(&str) -> Output) {
 }
 
 #[test]
+fn a_sweep_of_an_absurd_value_is_refused_before_its_seeds() {
+    let lab = Lab::new();
+    capped(&lab, "sweep one-flow --vary traffic.0.size=1EB --seeds 100000 --out o").refused(&["limit"]);
+    assert!(!lab.path("o").exists());
+}
+
+#[test]
 fn absurd_scenarios_are_refused() {
     let rows = r#"
         topology={kind="star",hosts=1000000000} => limit

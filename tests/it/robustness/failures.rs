@@ -152,3 +152,11 @@ fn a_live_capture_that_fills_the_disk_ends_with_a_whole_packet() {
     let summary = shell(&lab, "rdmalab decode live.pcap --json").json();
     assert!(summary["frames"]["total"].as_u64() > Some(100) && summary["damage"].is_null(), "{summary}");
 }
+
+#[test]
+fn a_link_that_leads_to_no_file_is_not_replaced() {
+    let lab = samples();
+    shell(&lab, "ln -s nowhere/tables link; rdmalab fabric route ring.net -o link")
+        .refused(&["leads to no file"]);
+    assert!(lab.path("link").is_symlink());
+}

@@ -113,9 +113,10 @@ fn an_empty_reading_does_not_pass_for_a_healthy_one() {
 }
 
 #[test]
-fn a_decimal_comma_in_a_reading_is_refused() {
+fn a_doubtful_number_in_a_reading_is_refused() {
     for line in [
         "Raw Physical BER : 1,5E-8",
+        "Link Down Counter : 1 960",
         "Module temperature : 41,5 degrees C",
         "Rx Power Current [dBm] : -9,050,1,020 [-8..6]",
     ] {

@@ -18,6 +18,10 @@ fn assert_none_lost(list: &str, present: &Names) {
     if std::env::var_os("RDMALAB_RECORD").is_some() {
         let all: String = recorded.union(present).map(|name| format!("{name}\n")).collect();
         std::fs::write(stored(list), all).unwrap();
+    } else {
+        // What `perf` reports depends on timing.
+        let new: Vec<_> = present.difference(&recorded).filter(|name| !name.contains("perf")).collect();
+        assert!(new.is_empty(), "if these are to stay for good, run with RDMALAB_RECORD=1: {new:#?}");
     }
 
     // These commands do not exist elsewhere.
@@ -95,7 +99,7 @@ fn scenario_keys_and_their_choices_stay() {
     assert_none_lost("scenario-keys.txt", &names);
 }
 
-/// The path and type of every value that is not null.
+/// The path and type of every value that is not null, and the words that scripts match on.
 pub(super) fn json_paths(path: &str, value: &Value, names: &mut Names) {
     let kind = match value {
         Value::Null => return names.extend([path.to_owned()]),
@@ -108,18 +112,33 @@ pub(super) fn json_paths(path: &str, value: &Value, names: &mut Names) {
         }
         Value::Bool(_) => "boolean",
         Value::Number(_) => "number",
-        Value::String(_) => "string",
+        Value::String(word) => {
+            let is_matched_on = [".kind", ".outcome", ".verdict"].iter().any(|key| path.ends_with(key));
+            names.extend(is_matched_on.then(|| format!("{path} = {word}")));
+            "string"
+        }
     };
     names.extend([path.to_owned(), format!("{path}: {kind}")]);
 }
 
-/// Between them these fill every list and optional part. Words before the first `|` name the document.
+/// These fill the lists and optional parts, and use the choices that `--help` does not list as such.
+/// Words before the first `|` name the document.
 const JSON_COMMANDS: &str = "\
     run|run tests/stored/1/scenario.toml --out run
     run|run ring-deadlock
     run|run training --set topology.servers=4 --set traffic.0.parameters=8e6 --set traffic.0.tokens=64
+    run|run victim
+    run|run headroom
+    run|run pause-storm
+    run|run spanning-tree
+    run|run arp-flood
+    run|run uet-mismatch
+    run|run long-link
+    run|run lossy --set traffic.0.size=1MB
+    run|run permutation
+    run|run slow-uplink
     check|check incast
-    compare|compare small-message
+    compare|compare small-message --fabrics infiniband,roce,ultra-ethernet,iwarp,tcp
     sweep|sweep small-message --vary fabric.mtu=1,1024 --seeds 2 --out sweep
     decode|decode run/h1.pcap --frames
     run|run small-message --set fabric.kind=infiniband --capture h0 --out ib
@@ -128,11 +147,18 @@ const JSON_COMMANDS: &str = "\
     decode|decode uet/h0_1-s0_1.pcap --frames
     fabric check|fabric check examples/dumps/cluster.ibnetdiscover.txt --fail spine1
     fabric check|fabric check examples/dumps/ring.net --engine minhop
+    fabric check|fabric check examples/dumps/ring.net --engine auto
+    fabric check|fabric check examples/dumps/ring.net --engine updn
+    fabric check|fabric check examples/dumps/ring.net --engine acyclic
+    fabric check|fabric check examples/dumps/cluster.ibnetdiscover.txt --engine ftree
     switch check|switch check examples/switch/config_db.json examples/switch/mlnx_qos.txt
     switch headroom|switch headroom --rate 400G --cable 40m
     link rate|link rate HDR100
     link fec|link fec --ber 2e-3 --monte-carlo 10
-    link fec|link fec --target 1e-15
+    link fec|link fec --target 1e-15 --code rs528
+    link fec|link fec --target 1e-15 --code rs544
+    link fec|link fec --target 1e-15 --code rs271
+    link fec|link fec --target 1e-15 --code rs272
     link train|link train --dead-lane 3
     link budget|link budget examples/budgets/nearly-full.toml
     link limits|link limits examples/budgets/draft.toml examples/budgets/final.toml examples/budgets/bought-to-the-draft.toml
@@ -160,9 +186,9 @@ fn json_keys_csv_columns_and_metrics_stay() {
     assert_none_lost("json-keys.txt", &keys);
 
     for file in ["run/flows.csv", "run/ports.csv", "run/timeline.csv", "sweep/sweep.csv", "sweep/runs.csv"] {
-        columns.extend(
-            lab.read(file).lines().next().unwrap().split(',').map(|column| format!("{file} {column}")),
-        );
+        let text = lab.read(file);
+        let header = text.lines().next().unwrap().split(',').zip(1..);
+        columns.extend(header.map(|(column, place)| format!("{file} {place:02} {column}")));
     }
     let metrics = lab.read("links.prom") + &lab.read("decay.prom");
     columns

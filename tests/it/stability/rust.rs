@@ -150,10 +150,9 @@ mod verbs {
             replayed: u64
         });
         variants!(Transport: Roce Iwarp UltraEthernet);
-        assert!(Profile::AiBase < Profile::AiFull && Profile::AiFull < Profile::Hpc);
+        variants!(Profile: AiBase AiFull Hpc);
         traits!(Device, DeviceConfig, Keys => Clone + Debug + Send + Sync);
         traits!(Transport, Profile, Counters => Copy + Debug + Eq + Send + Sync);
-        traits!(Profile => Ord);
         traits!(Faults, Counters => Copy + Debug + Default + PartialEq);
     }
 
@@ -215,8 +214,11 @@ mod verbs {
             ConnectRequest::private_data => fn(&ConnectRequest) -> &[u8];
             ConnectRequest::accept => fn(ConnectRequest, &QueuePair, &[u8]) -> Result<()>;
             ConnectRequest::reject => fn(ConnectRequest, &[u8]) -> Result<()>;
-            ConnectionEvent::Established => fn(Vec<u8>) -> ConnectionEvent;
-            ConnectionEvent::Rejected => fn(Vec<u8>) -> ConnectionEvent;
+            |event| match event {
+                ConnectionEvent::Established { private_data, .. } => private_data,
+                ConnectionEvent::Rejected { private_data, .. } => private_data,
+                _ => Vec::new(),
+            } => fn(ConnectionEvent) -> Vec<u8>;
         }
         fields!(QueuePairConfig {
             service: Service, send_completions: CompletionQueue, receive_completions: CompletionQueue,

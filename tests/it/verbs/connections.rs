@@ -18,14 +18,16 @@ fn private_data_travels_with_requests_replies_and_refusals() {
         );
         request.reject(b"no").unwrap();
         assert!(
-            matches!(refused.pair.next_event(PATIENCE), Some(ConnectionEvent::Rejected(data)) if data.starts_with(b"no"))
+            matches!(refused.pair.next_event(PATIENCE), Some(ConnectionEvent::Rejected { private_data: data, .. }) if data.starts_with(b"no"))
         );
 
         std::thread::scope(|scope| {
             scope.spawn(|| listener.next_request(PATIENCE).unwrap().accept(&far.pair, b"yes").unwrap());
             assert!(near.pair.connect(address, &[]).unwrap().starts_with(b"yes"));
         });
-        assert_eq!(far.pair.next_event(PATIENCE), Some(ConnectionEvent::Established(Vec::new())));
+        assert!(
+            matches!(far.pair.next_event(PATIENCE), Some(ConnectionEvent::Established { private_data: data, .. }) if data.is_empty())
+        );
         far.receive(&[]);
         near.pair.disconnect();
         assert_eq!(

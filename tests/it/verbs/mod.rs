@@ -118,7 +118,7 @@ fn joined_with(transport: Transport, service: Service, change: impl Fn(&mut Devi
         near.pair.start_connecting((far.device.address().ip(), listener.port()).into(), &[]).unwrap();
         listener.next_request(PATIENCE).unwrap().accept(&far.pair, &[]).unwrap();
         [&near, &far].iter().for_each(|end| {
-            assert!(matches!(end.pair.next_event(PATIENCE), Some(ConnectionEvent::Established(_))))
+            assert!(matches!(end.pair.next_event(PATIENCE), Some(ConnectionEvent::Established { .. })))
         });
     } else if matches!(service, RC | Service::UnreliableConnection) {
         near.pair.establish(far.pair.destination(), far.pair.attributes().send_psn).unwrap();

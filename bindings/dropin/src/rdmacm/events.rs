@@ -85,8 +85,8 @@ unsafe fn take(id: *mut Id) -> Option<*mut rdma_cm_event> {
     let refusal =
         if environment::transport() == Transport::Roce { CONSUMER_REJECT } else { -libc::ECONNREFUSED };
     let (news, data) = match pair.next_event(Duration::ZERO)? {
-        ConnectionEvent::Established(data) => ((RDMA_CM_EVENT_ESTABLISHED, 0), data),
-        ConnectionEvent::Rejected(data) => ((RDMA_CM_EVENT_REJECTED, refusal), data),
+        ConnectionEvent::Established { private_data: data, .. } => ((RDMA_CM_EVENT_ESTABLISHED, 0), data),
+        ConnectionEvent::Rejected { private_data: data, .. } => ((RDMA_CM_EVENT_REJECTED, refusal), data),
         ConnectionEvent::Disconnected => ((RDMA_CM_EVENT_DISCONNECTED, 0), Vec::new()),
         _ => ((RDMA_CM_EVENT_UNREACHABLE, -libc::ETIMEDOUT), Vec::new()),
     };
