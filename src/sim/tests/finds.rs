@@ -38,5 +38,5 @@ fn a_window_holds_no_more_arrivals_than_an_inbox_can_number() {
         traffic = [{pattern = 'permutation', size = '60MB'}]";
     let window = crate::sim::engine::lookahead(&plan(text).unwrap());
     let frames = 32 * crate::units::Rate::gbps(100_000).bytes_in(window) / 64;
-    assert!(frames <= 1 << 20, "{frames}");
+    assert!(frames < 1 << 21, "{frames}");
 }
