@@ -4,6 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::link::HEADER_BYTES;
 use super::nic;
+use crate::scenario::fabric::Kind;
 use crate::scenario::{Plan, hash_salt, path_hash};
 use crate::topology::{End, NodeId, PortId};
 use crate::units::{ByteTime, Rate, Span};
@@ -70,7 +71,7 @@ pub(super) fn round_trip(plan: &Plan, flow: FlowId) -> Span {
     ideal_of(plan, flow, Shape { packets: 1, first: full, ..shape }).time
 }
 
-/// Exact for a flow on one path. For one that is spread over many, a close lower bound.
+/// Exact for a flow on one known path. For any other, a close lower bound.
 pub(crate) fn ideal(plan: &Plan, flow: FlowId) -> Ideal {
     let (fabric, hosts) = (ideal_of(plan, flow, nic::shape(plan, flow)), nic::host_delay(plan, flow));
     Ideal { time: fabric.time + hosts, propagation: fabric.propagation + hosts }
@@ -107,18 +108,20 @@ fn ideal_of(plan: &Plan, flow: FlowId, mut shape: Shape) -> Ideal {
 }
 
 fn hops(plan: &Plan, path: &[End]) -> Vec<Hop> {
-    let topology = &plan.topology;
+    let (topology, is_spread) = (&plan.topology, plan.fabric.spreads_flows());
+    // Ultra Ethernet draws even a single path as it runs.
+    let is_known = !is_spread && plan.fabric.kind != Kind::UltraEthernet;
     let best_of = |ends: &[End]| {
         let rates = || ends.iter().map(|&end| topology.cable(end).rate.0);
         Hop {
             each: ByteTime::new(Rate(rates().max().unwrap_or(1))),
-            together: ByteTime::new(Rate(rates().sum())),
+            together: ByteTime::new(Rate(if is_spread { rates().sum() } else { rates().max().unwrap_or(1) })),
             delay: ends.iter().map(|&end| plan.ports[end].delay).min().unwrap_or_default(),
             cuts_through: plan.ports[ends[0]].cuts_through,
         }
     };
     let (Some(&first), Some(&last)) = (path.first(), path.last()) else { return Vec::new() };
-    if !plan.fabric.spreads_flows() || plan.has_equal_cables || plan.routes[0].tables().is_some() {
+    if is_known || plan.has_equal_cables || plan.routes[0].tables().is_some() {
         return path.iter().map(|&end| best_of(&[end])).collect();
     }
     let destination = topology.port(last).peer.node;

@@ -96,7 +96,8 @@ impl Requester {
             let has_room = self.cursor == 0 || posted.end - self.oldest <= PSN_WINDOW;
             return !self.backing_off && has_room && self.cursor < READ_DEPTH;
         }
-        !self.backing_off && self.next - self.oldest < window
+        // A window that shrinks behind packets that asked for no ACK lets one more through, which asks.
+        !self.backing_off && (self.next - self.oldest < window || self.solicited <= self.oldest)
     }
 
     /// The next request, the place of its payload, and whether it has been sent before.

@@ -198,6 +198,13 @@ impl Sender {
         let range = self.outstanding.range();
         if ack.echo == Echo::Probe {
             let probed_at = std::mem::replace(&mut self.timers.probed_at, Time::NEVER);
+            let is_spent = |sent: &mut Sent| sent.transmissions >= MOST_QUICK_TRANSMISSIONS;
+            if self.outstanding.in_flight > 0
+                && range.clone().all(|psn| self.outstanding.flying(psn).is_none_or(is_spent))
+            {
+                self.timers.probe = Time::NEVER;
+                return;
+            }
             if probed_at <= now && now - probed_at < patience {
                 for psn in range {
                     let is_overdue = |sent: &mut Sent| {
