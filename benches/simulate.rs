@@ -43,7 +43,7 @@ const GROWTH_CASES: [(&str, &str, [&str; 2]); 9] = [
     (
         "Ultra Ethernet incast",
         "incast --set fabric.kind=ultra-ethernet --set topology.hosts=11664 --set traffic.0.senders=",
-        ["1000", "10000"],
+        ["1000", "3200"],
     ),
 ];
 

@@ -6,12 +6,13 @@ use crate::scenario::Plan;
 use crate::sim;
 use crate::workload::{Flow, FlowId, GRANT_BYTES, Job};
 
-const SECONDS_PER_HOP: f64 = 190e-9;
+const SECONDS_PER_HOP: f64 = 160e-9;
 const SECONDS_PER_MESSAGE: f64 = 700e-9;
 const BASE_BYTES: u64 = 20_000_000;
-const BYTES_PER_PORT: u64 = 9_000;
+const BYTES_PER_PORT: u64 = 4_500;
 const BYTES_PER_PACKET: u64 = 128;
-const BYTES_PER_FLOW: u64 = 700;
+const BYTES_PER_FLOW: u64 = 1_300;
+const BYTES_PER_OPEN_FLOW: u64 = 4_000;
 const BYTES_PER_CONNECTION: u64 = 3_000;
 const BYTES_PER_RANK: u64 = 30_000;
 /// A further thread pays only on a long run, and with this many hosts to itself.
@@ -64,6 +65,9 @@ impl Estimate {
             .map(|end| plan.topology.cable(end))
             .map(|cable| cable.rate.0 as f64 * cable.delay.0 as f64 * 1e-12 / frame_bits);
         let on_wires = (room_on_wires.sum::<f64>() as u64).min(data_packets) * BYTES_PER_PACKET;
+        let plain = plan.workload.plain_flows();
+        let together = plain.iter().filter(|flow| !flow.is_triggered && flow.start == plain[0].start);
+        let in_flows = plain.len() as u64 * BYTES_PER_FLOW + together.count() as u64 * BYTES_PER_OPEN_FLOW;
         let in_jobs = over_jobs(|job| {
             job.flows.len() as u64 * BYTES_PER_CONNECTION + job.hosts.len() as u64 * BYTES_PER_RANK
         });
@@ -74,11 +78,7 @@ impl Estimate {
             messages,
             scale_up_bytes: over_jobs(|job| job.volume.scale_up_bytes),
             cpu_seconds: packet_hops as f64 * SECONDS_PER_HOP + messages as f64 * SECONDS_PER_MESSAGE,
-            memory_bytes: BASE_BYTES
-                + in_ports
-                + on_wires
-                + in_jobs
-                + plan.workload.plain_flows().len() as u64 * BYTES_PER_FLOW,
+            memory_bytes: BASE_BYTES + in_ports + on_wires + in_jobs + in_flows,
             threads: useful.clamp(1, cores),
         }
     }
