@@ -24,6 +24,10 @@ fn random_scenario(seed: u64) -> Draft {
     topology::write(&mut draft);
     fabric::write(&mut draft);
     traffic::write(&mut draft);
+    if draft.is("may livelock") && draft.is("reorders") {
+        // Go-back-0 takes reordering for loss, and starts over.
+        draft.promise_at_most(Promise::NoDrops);
+    }
     if draft.one_in(8) {
         draft.text.insert_str(0, "time_limit = '17us'\n");
         draft.promise_at_most(Promise::NoDrops);

@@ -191,13 +191,15 @@ pub(crate) fn uet(input: &[u8]) -> bool {
 fn check_sealing(input: &[u8]) {
     const NOW: u64 = 1 << 30;
     let route = [1, 2].map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
-    let [mut sender, mut receiver] = [1, 2].map(|source| Security::new(Keys::new([7; 32]), source));
+    let [mut sender, mut receiver, mut bystander] =
+        [1, 2, 2].map(|source| Security::new(Keys::new([7; 32]), source));
     let mut sealed = Vec::new();
     sender.seal(route, NOW, &mut sealed, |bytes| bytes.extend(input));
     let mut damaged = sealed.clone();
     Script(input).damage(&mut damaged);
     assert!(damaged == sealed || receiver.open(route, NOW, &mut damaged).is_err());
-    assert!(receiver.open(route, NOW, &mut input.to_vec()).is_err());
+    // The fuzzer watches comparisons, and so can learn a true tag. Opening its input must only not panic.
+    let _ = bystander.open(route, NOW, &mut input.to_vec());
     assert_eq!(receiver.open(route, NOW, &mut sealed.clone()), Ok(input));
     assert!(receiver.open(route, NOW, &mut sealed).is_err());
 }
