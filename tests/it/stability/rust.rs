@@ -1,4 +1,5 @@
 //! Every public item of the library with its signature. A break stops this file from compiling.
+#![allow(clippy::type_complexity, reason = "signatures are spelt out")]
 
 use std::fmt::{Debug, Display};
 use std::path::PathBuf;
