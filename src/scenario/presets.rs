@@ -333,5 +333,5 @@ fn ack_timeout(fabric: &Fabric, setting: &Setting<'_>, slowest: Rate, round_trip
         topology.switches().map(|switch| super::ports::shared_bytes(fabric, topology, switch)).sum();
     let backlog = inbound.into_iter().max().unwrap_or(0).min(buffered);
     let timeout = (round_trip * 4).max(slowest.time_for(backlog) * 2);
-    ACK_TIMEOUT.max(Span::millis(timeout.0.div_ceil(Span::millis(1).0).min(86_400_000)))
+    ACK_TIMEOUT.max(Span::millis(timeout.min(Span::DAY).0.div_ceil(Span::millis(1).0)))
 }

@@ -113,9 +113,10 @@ fn hops(plan: &Plan, path: &[End]) -> Vec<Hop> {
     let is_known = !is_spread && plan.fabric.kind != Kind::UltraEthernet;
     let best_of = |ends: &[End]| {
         let rates = || ends.iter().map(|&end| topology.cable(end).rate.0);
+        let fastest = rates().max().unwrap_or(1);
         Hop {
-            each: ByteTime::new(Rate(rates().max().unwrap_or(1))),
-            together: ByteTime::new(Rate(if is_spread { rates().sum() } else { rates().max().unwrap_or(1) })),
+            each: ByteTime::new(Rate(fastest)),
+            together: ByteTime::new(Rate(if is_spread { rates().sum() } else { fastest })),
             delay: ends.iter().map(|&end| plan.ports[end].delay).min().unwrap_or_default(),
             cuts_through: plan.ports[ends[0]].cuts_through,
         }

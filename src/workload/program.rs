@@ -7,7 +7,7 @@ use super::collective::{Collective, Rank};
 use crate::units::Span;
 
 pub(crate) const MAX_BYTES: u64 = 1 << 44;
-pub(crate) const MAX_TIME: Span = Span::millis(86_400_000);
+pub(crate) const MAX_TIME: Span = Span::DAY;
 
 /// An index into a program's work.
 pub(crate) type WorkId = u32;

@@ -22,6 +22,11 @@ thread_local! {
     pub(in crate::sim) static BATCHED_ARRIVALS: std::cell::Cell<usize> = const { std::cell::Cell::new(0) };
 }
 
+/// Whether a set of queues has the first for data.
+pub(super) fn data_is_in(queues: u16) -> bool {
+    queues >> (CONTROL_QUEUE + 1) & 1 == 1
+}
+
 #[derive(Default)]
 struct Departures {
     /// Each one's time in the window, above its size, if the switch could reach a new peak.
@@ -167,7 +172,7 @@ impl Switch<'_> {
     }
 
     fn data_is_lossless(&self) -> bool {
-        self.lossless >> (CONTROL_QUEUE + 1) & 1 == 1
+        data_is_in(self.lossless)
     }
 
     #[inline(never)]

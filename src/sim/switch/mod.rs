@@ -112,11 +112,7 @@ impl<'p> Switch<'p> {
                 .map(|port| {
                     [
                         port.control_limit,
-                        if plan.lanes.lossless >> (CONTROL_QUEUE + 1) & 1 == 0 {
-                            port.queue_limit
-                        } else {
-                            u64::MAX
-                        },
+                        if batch::data_is_in(plan.lanes.lossless) { u64::MAX } else { port.queue_limit },
                     ]
                 })
                 .collect(),
