@@ -15,6 +15,7 @@ mod output;
 mod progress;
 mod run;
 mod sockets;
+mod study;
 mod sweep;
 mod switch;
 
@@ -48,6 +49,10 @@ enum Command {
     Compare(compare::Arguments),
     /// Run every combination of some settings and seeds on all cores, and draw the curves
     Sweep(sweep::Arguments),
+    /// Measure what each fault, neighbour and remedy really costs or gains, by running a scenario again
+    Explain(study::ExplainArguments),
+    /// Search RoCE's settings for a workload, and write them for switches, adapters and NCCL
+    Tune(study::TuneArguments),
     /// Validate a scenario, and estimate the time and memory that it needs
     Check(check::Arguments),
     /// List the built-in scenarios, or print one
@@ -155,6 +160,8 @@ fn execute(command: Command) -> Result<Status> {
         Command::Run(arguments) => run::execute(arguments),
         Command::Compare(arguments) => compare::execute(&arguments),
         Command::Sweep(arguments) => sweep::execute(&arguments),
+        Command::Explain(arguments) => study::explain(&arguments),
+        Command::Tune(arguments) => study::tune(arguments),
         Command::Check(arguments) => check::execute(&arguments),
         Command::Example(arguments) => example::execute(&arguments),
         Command::Import(arguments) => import::execute(&arguments),

@@ -65,12 +65,15 @@ pub(super) fn watch_several<T>(control: &Control, bytes: u64, work: impl FnOnce(
     )
 }
 
-/// Does `work`, with a bar that shows `done` out of `runs`.
-pub(super) fn count<T>(done: &AtomicUsize, runs: usize, work: impl FnOnce() -> T) -> T {
-    let refresh = |bar: &ProgressBar| bar.set_position(done.load(Relaxed) as u64);
+/// Does `work`, with a bar that shows `done` out of `runs`, which may grow.
+pub(super) fn count<T>(done: &AtomicUsize, runs: &AtomicUsize, work: impl FnOnce() -> T) -> T {
+    let refresh = |bar: &ProgressBar| {
+        bar.set_length(runs.load(Relaxed) as u64);
+        bar.set_position(done.load(Relaxed) as u64);
+    };
     show(
         "{bar:30} {pos} of {len} runs in {elapsed}",
-        runs as u64,
+        0,
         refresh,
         work,
     )

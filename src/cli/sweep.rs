@@ -85,7 +85,7 @@ pub(super) fn execute(
         threads: options.threads_in_all(),
         control: &control,
     };
-    let entries = progress::count(&done, points.len(), || runner.work(points, &done))?;
+    let entries = progress::count(&done, &points.len().into(), || runner.work(points, &done))?;
     if shard.is_none() {
         Entry::check_some_accepted(&entries)?;
     }

@@ -3,6 +3,7 @@
 
 mod columns;
 mod run;
+mod study;
 mod sweep;
 
 use std::ffi::OsString;
@@ -113,5 +114,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(call, module)?)?;
     module.add_function(wrap_pyfunction!(locate, module)?)?;
     module.add_class::<run::Runs>()?;
+    module.add_class::<study::Study>()?;
     module.add_class::<sweep::Sweep>()
 }

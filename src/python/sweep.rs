@@ -9,13 +9,50 @@ use pyo3::prelude::*;
 use super::{Source, interruptibly};
 use crate::shared::error::{Error, Result};
 use crate::simulator::experiment::sweep::{
-    self, Axis, Entry, Grid, Mode, PointResult, Runner, Store, Stored,
+    self, Axis, Entry, Grid, Mode, Point, PointResult, Runner, Store, Stored,
 };
 use crate::simulator::report::{self, SweepFolder, html, terminal};
 use crate::simulator::scenario::Scenario;
 
 /// What a point needs on another machine: its fingerprint, its name, its resolved keys as JSON, and its input files.
-type RemotePoint = (String, String, String, Vec<PathBuf>);
+pub(super) type RemotePoint = (String, String, String, Vec<PathBuf>);
+
+pub(super) fn parcel(
+    python: Python<'_>,
+    setting: &Arc<(Scenario, Store)>,
+    point: &Point,
+) -> PyResult<RemotePoint> {
+    let (setting, point) = (Arc::clone(setting), point.clone());
+    interruptibly(python, move |_| {
+        let plan = sweep::plan_point(&setting.0, &point)?;
+        let mut keys: toml::Table = plan
+            .resolved()
+            .parse()
+            .expect("a resolved scenario is TOML");
+        keys.remove("capture");
+        Ok((
+            sweep::fingerprint(&plan),
+            plan.name,
+            serde_json::json!(keys).to_string(),
+            plan.inputs[1..].to_vec(),
+        ))
+    })
+}
+
+/// Stores the summary that a worker gave for a point, and gives it parsed.
+pub(super) fn save(
+    store: &Store,
+    point: &Point,
+    fingerprint: String,
+    summary: &str,
+) -> Result<serde_json::Value> {
+    let summary = serde_json::from_str(summary).map_err(|error| {
+        Error::machine(error.to_string(), "run the same rdmalab on every worker")
+    })?;
+    let stored = Stored::new(point, fingerprint, summary);
+    store.save(point, &stored)?;
+    Ok(stored.summary)
+}
 
 #[pyclass]
 pub(super) struct Sweep {
@@ -41,7 +78,7 @@ impl Sweep {
             let scenario = source.load()?;
             let axes = vary
                 .into_iter()
-                .map(|(key, values)| Axis::new(key, values))
+                .map(|(key, values)| Axis::new("--vary", key, values))
                 .collect::<Result<_>>()?;
             let grid = Grid::new(&scenario, axes, seeds)?;
             SweepFolder::claim(&out, &scenario, &grid)?;
@@ -80,32 +117,13 @@ impl Sweep {
 
     /// Describes a point for a worker on another machine.
     fn parcel(&self, python: Python<'_>, index: usize) -> PyResult<RemotePoint> {
-        let (setting, point) = (Arc::clone(&self.setting), self.entries[index].point.clone());
-        interruptibly(python, move |_| {
-            let plan = sweep::plan_point(&setting.0, &point)?;
-            let mut keys: toml::Table = plan
-                .resolved()
-                .parse()
-                .expect("a resolved scenario is TOML");
-            keys.remove("capture");
-            Ok((
-                sweep::fingerprint(&plan),
-                plan.name,
-                serde_json::json!(keys).to_string(),
-                plan.inputs[1..].to_vec(),
-            ))
-        })
+        parcel(python, &self.setting, &self.entries[index].point)
     }
 
     /// Stores the summary that a worker gave for a point.
     fn store(&mut self, index: usize, fingerprint: String, summary: &str) -> PyResult<()> {
-        let summary = serde_json::from_str(summary).map_err(|error| {
-            Error::machine(error.to_string(), "run the same rdmalab on every worker")
-        })?;
         let entry = &mut self.entries[index];
-        let stored = Stored::new(&entry.point, fingerprint, summary);
-        self.setting.1.save(&entry.point, &stored)?;
-        entry.answer = PointResult::Ran(stored.summary);
+        entry.answer = PointResult::Ran(save(&self.setting.1, &entry.point, fingerprint, summary)?);
         Ok(())
     }
 

@@ -23,7 +23,8 @@ const SKIPPED: [(&str, &str); 10] = [
 ];
 
 /// Commands that hold the first words take long, so the second are added to them.
-const SHORTENED: [(&str, &str); 5] = [
+const SHORTENED: [(&str, &str); 6] = [
+    ("rdmalab explain training", "--set time_limit=300us"),
     (
         "rdmalab sweep storage",
         "--set traffic.0.duration=20us --set warm_up=0",

@@ -100,6 +100,8 @@ const EDGES: &[(&str, &[&str])] = &[
     (
         "simulator::experiment",
         &[
+            "shared::headroom",
+            "simulator::values",
             "simulator::formats::nccl_tests",
             "simulator::flow_engine",
             "simulator::analysis",

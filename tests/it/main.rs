@@ -1,6 +1,7 @@
 //! Tests of the command and the library as users meet them.
 
 mod capture;
+mod diagnosis;
 mod dialects;
 mod docs;
 mod doctor;

@@ -1,4 +1,4 @@
-"""A sweep's points on a Dask cluster. Workers need rdmalab, and no shared file system."""
+"""The runs of `sweep`, `explain` and `tune` on a Dask cluster. Workers need rdmalab, and no shared file system."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def build() -> str:
     return f"{_native.VERSION}+{digest[:12]}"
 
 
-def run_missing(client: Client, points: _native.Sweep, threads: int) -> None:
+def run_missing(client: Client, points: _native.Sweep | _native.Study, threads: int) -> None:
     """Stores each point as it comes back, so that an interrupted sweep keeps those."""
     from distributed import as_completed
 

@@ -84,7 +84,7 @@ pub(crate) fn write_html(check: &Check<'_>, name: &str, out: &mut dyn Write) -> 
             }
         } }
         h2 { "Fabric" }
-        (map(topology, &metrics))
+        (map(topology, &metrics, &[]))
         h2 { "Details" }
         pre { (check.to_text()) }
     };

@@ -83,22 +83,24 @@ pub(crate) struct Breakdown {
     pub paused: Span,
     pub congestion_control: Span,
     pub recovery: Span,
+    pub host_cpu: Span,
 }
 
 impl Breakdown {
-    pub const NAMES: [&str; 6] = [
+    pub const NAMES: [&str; 7] = [
         "serialisation",
         "propagation",
         "queueing",
         "paused",
         "congestion_control",
         "recovery",
+        "host_cpu",
     ];
 
     /// The number of parts at the start of [`Self::NAMES`] that the flow engine has too. It counts all waiting as queueing.
     pub const WITHOUT_PACKETS: usize = 3;
 
-    pub fn parts(&self) -> [Span; 6] {
+    pub fn parts(&self) -> [Span; 7] {
         [
             self.serialisation,
             self.propagation,
@@ -106,6 +108,7 @@ impl Breakdown {
             self.paused,
             self.congestion_control,
             self.recovery,
+            self.host_cpu,
         ]
     }
 
@@ -124,6 +127,7 @@ impl Breakdown {
             recovery: take(counters.recovery),
             congestion_control: take(counters.held),
             paused: take(counters.blocked + counters.blocked_in_transit),
+            host_cpu: take(counters.host_cpu),
             queueing: take(fct),
         }
     }

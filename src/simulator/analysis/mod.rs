@@ -12,6 +12,8 @@ mod timelines;
 mod zoom;
 
 pub(crate) use findings::Finding;
+#[cfg(feature = "cli")]
+pub(crate) use findings::faulty_links;
 pub(crate) use flows::{Breakdown, FlowResult, FlowStatus};
 #[cfg(feature = "cli")]
 pub(crate) use materials::{Materials, describe_buffer, oversized_buffer};
@@ -176,7 +178,11 @@ impl Analysis {
             timelines: Timelines::default(),
             zoomed_ports: Vec::new(),
         };
-        analysis.summary.findings = findings::find(&analysis);
+        let (findings, stragglers) = findings::diagnose(&analysis);
+        analysis.summary.findings = findings;
+        for (job, straggler) in analysis.summary.jobs.iter_mut().zip(stragglers) {
+            job.straggler = straggler;
+        }
         analysis.timelines = Timelines::new(&analysis);
         analysis
     }
@@ -200,6 +206,11 @@ impl Analysis {
             },
             None => self.record.sample(end, bin),
         }
+    }
+
+    /// A job's name as a sentence has it.
+    fn job_name(&self, job: u16) -> String {
+        format!("the job `{}`", self.summary.jobs[usize::from(job)].name)
     }
 
     /// The ACK timeout of a flow's queue pairs.

@@ -285,7 +285,7 @@ impl Summary {
             }),
             reroutes: plan.reroutes(end).iter().map(reroute).collect(),
             jobs: jobs::with_ranks(plan, record)
-                .map(|job| JobResult::new(plan, record, rates, job, end))
+                .map(|job| JobResult::new(job, end))
                 .collect(),
             collectives: jobs::with_ranks(plan, record)
                 .flat_map(|(job, ranks)| jobs::collectives(job, ranks))

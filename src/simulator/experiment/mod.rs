@@ -6,6 +6,8 @@ mod estimate;
 #[cfg(feature = "cli")]
 pub(crate) mod nccl_fit;
 #[cfg(feature = "cli")]
+pub(crate) mod study;
+#[cfg(feature = "cli")]
 pub(crate) mod sweep;
 
 #[cfg(feature = "cli")]

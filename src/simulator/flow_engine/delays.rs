@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::links::{LinkIndex, Links, Role};
+use super::links::{LinkIndex, Links, NO_ROUTE, Role};
 use crate::shared::topology::End;
 use crate::shared::units::{Span, Time};
 use crate::simulator::scenario::Stretch;
@@ -106,6 +106,17 @@ impl Delays {
             start: Span::micros(time.as_micros() as u64),
             duration: Span::micros(micros as u64 / 100 * 100),
         })
+    }
+
+    /// The time for which each job, and the plain flows, had no route.
+    pub fn unrouted(&self) -> Vec<Delay> {
+        let own = self
+            .by_link
+            .iter()
+            .filter(|((link, _), _)| *link == NO_ROUTE);
+        let mut delays: Vec<_> = own.map(|(_, delay)| *delay).collect();
+        delays.sort_unstable_by_key(|delay| delay.job);
+        delays
     }
 
     /// The delays at the fabric's links, the longest first.

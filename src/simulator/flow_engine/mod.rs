@@ -42,6 +42,8 @@ const STEPS_A_REPORT: u32 = 1 << 10;
 pub(crate) struct Rates {
     /// What each link cost each job and the plain flows, the longest first.
     pub delays: Vec<Delay>,
+    /// The same for traffic that had no route. These name no port.
+    pub unrouted: Vec<Delay>,
     pub most_contended: Option<Stretch>,
     /// The sums that switches have sent, which no rank counts.
     pub sent_by_switches: u64,
@@ -338,6 +340,7 @@ impl<'p> Run<'p> {
         };
         let rates = Rates {
             most_contended: delays.most_contended(),
+            unrouted: delays.unrouted(),
             delays: delays.finish(&links),
             sent_by_switches,
             remainders: world.remainders,

@@ -25,7 +25,7 @@ pub(crate) use link::{DropCause, PortCounters, Sample};
 #[cfg(feature = "cli")]
 pub(crate) use mirror::Mirror;
 pub(crate) use nic::{CompletionError, Cpu, FlowCounters};
-pub(crate) use path::{Ideal, data_path, ideal, port_turn, small_message_latency};
+pub(crate) use path::{Ideal, data_path, ideal, path_from, port_turn, small_message_latency};
 pub(crate) use record::{Record, Stop};
 
 use crate::shared::error::Result;

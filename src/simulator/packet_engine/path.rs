@@ -91,7 +91,8 @@ pub(crate) fn data_path(plan: &Plan, flow: FlowId) -> Vec<End> {
     path_from(plan, flow, plan.flow(flow).source)
 }
 
-fn path_from(plan: &Plan, flow: FlowId, host: NodeId) -> Vec<End> {
+/// The same from either of the flow's hosts.
+pub(crate) fn path_from(plan: &Plan, flow: FlowId, host: NodeId) -> Vec<End> {
     routes_of(plan, flow)
         .trace(
             &plan.topology,

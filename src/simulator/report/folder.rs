@@ -189,7 +189,7 @@ fn stage_run(folder: &mut OutputFolder, inner: &Path, run: &Analysis) -> Result<
         .try_for_each(|(name, _, write)| folder.stage(inner.join(name), |out| write(run, out)))
 }
 
-fn write_json(document: &impl serde::Serialize, out: &mut dyn Write) -> io::Result<()> {
+pub(super) fn write_json(document: &impl serde::Serialize, out: &mut dyn Write) -> io::Result<()> {
     serde_json::to_writer_pretty(&mut *out, document)?;
     writeln!(out)
 }

@@ -8,6 +8,7 @@ mod jobs;
 pub(crate) mod materials;
 mod recognise;
 pub(crate) mod rows;
+pub(crate) mod study;
 pub(crate) mod sweep;
 pub(crate) mod tables;
 pub(crate) mod terminal;

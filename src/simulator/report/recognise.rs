@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::folder::{JSON_START, RUN_FILES, SWEEP_FILES};
+use super::study::{EXPLAIN_FILES, TUNE_FILES};
 use super::trace;
 use crate::shared::files::{self, Text};
 use crate::shared::wire::capture;
@@ -48,7 +49,7 @@ fn run_files(folder: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-/// The paths below `folder` of the files that a `run`, `compare` or `sweep` left there.
+/// The paths below `folder` of the files that a command that simulates left there.
 pub(crate) fn result_files(folder: &Path) -> Vec<PathBuf> {
     let mut names = run_files(folder);
     if let Some(runs) =
@@ -71,6 +72,14 @@ pub(crate) fn result_files(folder: &Path) -> Vec<PathBuf> {
             .iter()
             .filter(|(name, mark, _)| head(&folder.join(name)).contains(mark));
         names.extend(ours.map(|(name, ..)| name.into()));
+    }
+    for files in [&EXPLAIN_FILES[..], &TUNE_FILES] {
+        if our_json(&folder.join(files[files.len() - 1].0)).is_some() {
+            let ours = files
+                .iter()
+                .filter(|(name, mark)| head(&folder.join(name)).contains(mark));
+            names.extend(ours.map(|(name, _)| name.into()));
+        }
     }
     names
 }

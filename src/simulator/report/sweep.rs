@@ -39,6 +39,9 @@ pub(crate) fn to_json(sweep: &Sweep) -> Value {
         "format": FORMAT,
         "runs": sweep.entries.iter().map(run).collect::<Vec<_>>(),
         "means": sweep.rows.iter().map(mean).collect::<Vec<_>>(),
+        "best": sweep.best().iter().map(|best| {
+            json!({ "settings": best.row.point.varied(), "figure": best.metric.1.column, "is_close": best.is_close })
+        }).collect::<Vec<_>>(),
     })
 }
 
@@ -177,6 +180,39 @@ pub(super) fn describe(sweep: &Sweep) -> String {
             )
         }
     }
+}
+
+/// A sentence on the best setting for each of the first few conditions.
+pub(super) fn best(sweep: &Sweep) -> Vec<String> {
+    const MAX_SENTENCES: usize = 12;
+    let list = |settings: &[(String, String)]| {
+        let spelled = settings.iter().map(|(key, value)| format!("{key}={value}"));
+        spelled.collect::<Vec<_>>().join(", ")
+    };
+    let all = sweep.best();
+    let sentences = all.iter().take(MAX_SENTENCES).map(|best| {
+        let (index, metric) = best.metric;
+        let at = if best.conditions.is_empty() {
+            String::new()
+        } else {
+            format!(" at {}", list(&best.conditions))
+        };
+        let figure = best.row.figures[index].map(|figure| show(figure, metric.unit));
+        let noise = if best.is_close {
+            " The next best is as good, within the noise."
+        } else {
+            ""
+        };
+        format!(
+            "Best{at}: {} ({}: {}).{noise}",
+            list(&best.settings),
+            metric.title,
+            figure.unwrap_or_default()
+        )
+    });
+    let rest = (all.len() > MAX_SENTENCES)
+        .then(|| "sweep.json has the best of the other conditions.".to_owned());
+    sentences.chain(rest).collect()
 }
 
 /// The points that did not complete, each with the reason. Seeds with the same reason are named together.

@@ -132,7 +132,9 @@ fn findings(title: &str, findings: &[Finding]) -> String {
     let mut text = format!("\n{title}\n");
     for (finding, rank) in findings.iter().zip(1..).take(MAX_FINDINGS) {
         text += &wrap(&finding.message, &format!("{rank:>2}. "));
-        text += &wrap(&with_options(&finding.advice, &finding.settings), "    ");
+        if !finding.advice.is_empty() {
+            text += &wrap(&with_options(&finding.advice, &finding.settings), "    ");
+        }
     }
     if findings.len() > MAX_FINDINGS {
         text += &format!(
@@ -247,6 +249,13 @@ pub(crate) fn sweep(result: &Sweep) -> String {
         super::sweep::describe(result),
         table(super::sweep::table(result))
     );
+    let best: String = super::sweep::best(result)
+        .iter()
+        .map(|sentence| wrap(sentence, ""))
+        .collect();
+    if !best.is_empty() {
+        text += &format!("\n{best}");
+    }
     let summaries = result.entries.iter().filter_map(|entry| entry.summary());
     let is_rough = |summary: &&Value| {
         summary["findings"]
@@ -277,11 +286,16 @@ pub(crate) fn sweep(result: &Sweep) -> String {
     text
 }
 
+/// The name of a part of a flow's time, for people.
+pub(super) fn part_name(key: &str) -> String {
+    key.replace('_', " ").replace("cpu", "CPU")
+}
+
 fn time_shares(summary: &Summary) -> String {
     let total = summary.fct_us.mean.unwrap_or(f64::NAN);
     let shares = summary.time_us.iter().map(|(name, part)| {
         (
-            name.replace('_', " "),
+            part_name(name),
             100.0 * part.as_f64().unwrap_or(0.0) / total,
         )
     });
@@ -322,11 +336,20 @@ fn packets(packets: &Packets) -> String {
         .join(", ")
 }
 
+/// A setting as a shell takes it. Some shells read brackets as a pattern.
+pub(super) fn for_shell(setting: &str) -> String {
+    if setting.contains('[') {
+        format!("'{setting}'")
+    } else {
+        setting.to_owned()
+    }
+}
+
 fn with_options(advice: &str, settings: &[String]) -> String {
     // A no-break space keeps each option on one line; `wrap` turns it back.
     let options: String = settings
         .iter()
-        .map(|setting| format!(" --set\u{a0}{setting}"))
+        .map(|setting| format!(" --set\u{a0}{}", for_shell(setting)))
         .collect();
     if options.is_empty() {
         advice.to_owned()

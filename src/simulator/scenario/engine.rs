@@ -114,6 +114,7 @@ impl Zoom {
     pub fn plan(&self, remainders: &[Remainder]) -> Result<Plan> {
         let mut plan = Plan::from_time(&self.document, Some(self.kind), Some(self.stretch.start))?;
         plan.workload.resume(remainders, plan.fabric.mtu.0);
+        plan.traffic_entries.clear();
         // The compute in a zoom only stands for waiting, and has had its jitter and its slow GPUs.
         plan.gpu.jitter = 0.0;
         plan.faults.slow_gpus.clear();

@@ -1,6 +1,6 @@
 //! `[[fault]]`: loss rules for each direction, and changes that each node knows of beforehand.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -111,7 +111,7 @@ impl Faults {
     }
 
     /// Whether some link loses packets, or goes down after the start.
-    pub(super) fn drop_packets(&self) -> bool {
+    pub fn drop_packets(&self) -> bool {
         !self.losses.is_empty() || self.goes_down_before(Time::NEVER)
     }
 
@@ -155,6 +155,17 @@ impl Faults {
         ends.filter(move |&own| self.slowest_rate_during(own, Time::ZERO..end).is_some())
     }
 
+    /// The periods in which a direction carries nothing.
+    pub fn outages(&self, end: End) -> impl Iterator<Item = Range<Time>> {
+        let periods = self.periods.get(&end).into_iter().flatten();
+        let outages = periods.filter(|(_, state)| !matches!(state, LinkState::Slow(_)));
+        // A fault that names both directions gives each the period twice.
+        let distinct: BTreeSet<_> = outages
+            .map(|(period, _)| (period.start, period.end))
+            .collect();
+        distinct.into_iter().map(|(start, end)| start..end)
+    }
+
     /// Whether a direction carries nothing for some of the time `during`.
     pub fn is_down_during(&self, end: End, during: Range<Time>) -> bool {
         let mut periods = self.periods.get(&end).into_iter().flatten();
@@ -163,6 +174,12 @@ impl Faults {
                 && period.start < during.end
                 && during.start < period.end
         })
+    }
+
+    /// The directions that carry nothing for some of the time before `end`.
+    pub fn down_before(&self, end: Time) -> impl Iterator<Item = End> {
+        let ends = self.periods.keys().copied();
+        ends.filter(move |&own| self.is_down_during(own, Time::ZERO..end))
     }
 
     /// The rate of a direction that is degraded at `time`.

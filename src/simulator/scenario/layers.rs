@@ -16,6 +16,8 @@ pub(super) struct Layers<'a> {
     document: &'a Document,
     pub kind: Kind,
     pub keys: Table,
+    /// Those of `keys` that stand in the kind's own table.
+    pub kind_keys: Table,
     pub inputs: Vec<PathBuf>,
     switch_port: Option<switch_config::Source>,
 }
@@ -72,6 +74,7 @@ impl<'a> Layers<'a> {
             document,
             kind,
             keys,
+            kind_keys: special,
             inputs,
             switch_port: special_port.or(port),
         })
@@ -91,18 +94,28 @@ impl<'a> Layers<'a> {
             let dscp = fabric.classes.dscp[usize::from(class)];
             format!("NICs send class {class} with DSCP {dscp}, which switches put in lane {lane}, so PFC cannot protect it; see fabric.classes.dscp")
         });
-        let other_rate = self.switch_port.as_ref().and_then(|(name, rate)| {
-            let own = (*rate)?;
-            let other = topology
-                .links
-                .iter()
-                .map(|link| link.cable.rate)
-                .find(|other| Some(*other) != *rate)?;
-            Some(format!(
-                "the settings of {name} are for {own}, and apply to links at {other} too"
-            ))
-        });
+        let other_rate =
+            self.switch_port
+                .as_ref()
+                .and_then(|switch_config::Source { name, rate, .. }| {
+                    let own = (*rate)?;
+                    let other = topology
+                        .links
+                        .iter()
+                        .map(|link| link.cable.rate)
+                        .find(|other| Some(*other) != *rate)?;
+                    Some(format!(
+                        "the settings of {name} are for {own}, and apply to links at {other} too"
+                    ))
+                });
         misclassified.chain(other_rate).collect()
+    }
+
+    pub fn switch_ports(&self) -> Vec<String> {
+        self.switch_port
+            .iter()
+            .flat_map(|source| source.alike.clone())
+            .collect()
     }
 
     /// Points an error at a key of the fabric, in whichever table it was given.

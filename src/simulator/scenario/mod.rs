@@ -5,6 +5,7 @@ mod document;
 mod domains;
 mod endpoints;
 mod engine;
+mod entries;
 #[cfg(feature = "cli")]
 pub(crate) mod examples;
 pub(crate) mod fabric;
@@ -26,6 +27,8 @@ mod routing;
 #[cfg(feature = "cli")]
 pub(crate) mod schema;
 mod signal;
+#[cfg(feature = "cli")]
+mod suspects;
 mod switch_config;
 mod topology;
 mod traffic;

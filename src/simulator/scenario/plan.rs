@@ -9,6 +9,7 @@ use super::document::{Document, lookup, to_table};
 use super::domains::Domains;
 use super::endpoints::Endpoints;
 use super::engine::{self, Engine, Zoom};
+use super::entries::TrafficEntry;
 use super::fabric::rules::{Context, Usage};
 use super::fabric::shaper::{self, Shaper};
 use super::fabric::{Fabric, Kind, SwitchChoice};
@@ -21,7 +22,7 @@ use super::traffic::Traffic;
 use super::{flow_rules, jobs, planes, topology, variants};
 use crate::shared::error::{Error, Result};
 use crate::shared::keys::{Given, require};
-use crate::shared::topology::{Link, LinkId, Selector, Topology};
+use crate::shared::topology::{Selector, Topology};
 use crate::shared::units::{Span, Time};
 use crate::simulator::ingress::{Site, Stage};
 use crate::simulator::workload::gpu::GpuFigures;
@@ -80,6 +81,8 @@ pub(crate) struct Plan {
     pub port_turns: Vec<u16>,
     pub fabric: Fabric,
     pub workload: Workload,
+    /// The entries of `[[traffic]]`, in the order of their flows.
+    pub traffic_entries: Vec<TrafficEntry>,
 
     pub lanes: Lanes,
     pub domains: Domains,
@@ -97,7 +100,12 @@ pub(crate) struct Plan {
     /// The files that were read, which no output may replace.
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub inputs: Vec<PathBuf>,
-    resolved: Table,
+    /// The ports of the switch that `fabric.switch_config` describes, if they carry RoCE.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    pub switch_ports: Vec<String>,
+    /// The keys of the kind's own table, such as `[fabric.roce]`.
+    pub(super) kind_keys: Table,
+    pub(super) resolved: Table,
 }
 
 impl Plan {
@@ -364,6 +372,7 @@ impl Plan {
             layers.inputs.clone(),
         ]
         .concat();
+        let traffic_entries = TrafficEntry::list(&traffic.entries, workload.jobs.len());
         let (topology, cabling) = match extended {
             Some(extended) => (extended, Some(topology)),
             None => (topology, None),
@@ -392,6 +401,7 @@ impl Plan {
             topology,
             cabling,
             fabric,
+            traffic_entries,
             workload,
 
             lanes,
@@ -405,6 +415,8 @@ impl Plan {
             routing,
             warnings,
             inputs,
+            switch_ports: layers.switch_ports(),
+            kind_keys: layers.kind_keys.clone(),
             resolved,
         };
         if engine == Engine::Flow {
@@ -421,21 +433,6 @@ impl Plan {
     /// The graph as the scenario describes it.
     pub fn cabling(&self) -> &Topology {
         self.cabling.as_ref().unwrap_or(&self.topology)
-    }
-
-    /// The setting that doubles a link's rate, unless the topology is read from a file.
-    pub fn double_rate(&self, link: LinkId) -> Option<String> {
-        let Link { ends, cable } = self.topology.links[link as usize];
-        let host = ends
-            .iter()
-            .find(|end| self.topology.node(end.node).is_host());
-        let (key, rate) = match (lookup(&self.resolved, "topology.kind")?.as_str()?, host) {
-            ("custom", _) => (format!("links.{link}.rate"), cable.rate),
-            // A NIC splits `rate` among its ports.
-            (_, Some(host)) => ("rate".to_owned(), self.topology.total_rate(host.node)),
-            (_, None) => ("uplink_rate".to_owned(), cable.rate),
-        };
-        Some(format!("topology.{key}={}", rate.times(2.0).exact()))
     }
 
     /// A scenario that gives the same run whatever later defaults may be.

@@ -10,8 +10,15 @@ use crate::shared::formats::sonic::{self, Port};
 use crate::shared::units::Rate;
 use crate::simulator::values::Names;
 
-/// The port whose settings were taken, and its rate.
-pub(super) type Source = (String, Option<Rate>);
+const CUSTOMARY_PRIORITY: u8 = 3;
+
+/// The port whose settings were taken.
+pub(super) struct Source {
+    pub name: String,
+    pub rate: Option<Rate>,
+    /// The names of all ports with the same rate and lossless priorities.
+    pub alike: Vec<String>,
+}
 
 /// Takes `switch_config` and `switch_port` out of the table at `key`, and lays its other keys over theirs.
 pub(super) fn expand(
@@ -65,7 +72,14 @@ pub(super) fn expand(
     };
     let own = std::mem::replace(keys, settings(port));
     merge(keys, &own);
-    Ok(Some((port.name.clone(), port.rate)))
+    let alike = ports
+        .iter()
+        .filter(|other| (other.rate, &other.lossless) == (port.rate, &port.lossless));
+    Ok(Some(Source {
+        name: port.name.clone(),
+        rate: port.rate,
+        alike: alike.map(|other| other.name.clone()).collect(),
+    }))
 }
 
 fn settings(port: &Port) -> Table {
@@ -78,7 +92,13 @@ fn settings(port: &Port) -> Table {
     let bytes = |bytes: u64| Value::from(bytes.min(i64::MAX as u64) as i64);
     let priority = port.lossless.first().copied();
     let group = priority.and_then(|priority| port.groups.get(&priority));
-    let marking = priority.and_then(|priority| port.marking_of(priority));
+    let marking = match priority {
+        Some(priority) => port.marking_of(priority),
+        // Without PFC nothing says which queue carries RoCE, except that it marks.
+        None => port
+            .marking_of(CUSTOMARY_PRIORITY)
+            .or_else(|| port.queues.values().find_map(|queue| queue.marking)),
+    };
     // A lane is paused by its own number, so a lossless one takes that of its priority.
     let lane_of = |class| {
         Some(port.priority_of(class))

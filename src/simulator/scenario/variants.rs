@@ -317,10 +317,10 @@ fn plan_roce_with(document: &Document, (name, balancing): (&str, &str)) -> Resul
     }
     document.set("fabric.roce.load_balancing", balancing)?;
     let settings = Table::from_iter([("fabric.load_balancing".to_owned(), balancing.into())]);
-    Ok((
-        fabric_variant(name.to_owned(), settings),
-        Plan::new(&document, Some(Kind::Roce))?,
-    ))
+    let mut plan = Plan::new(&document, Some(Kind::Roce))?;
+    // Advice is for the user's file, which does not have that key.
+    plan.kind_keys.remove("load_balancing");
+    Ok((fabric_variant(name.to_owned(), settings), plan))
 }
 
 /// Says that the plain keys of `[fabric]` do not reach some of the fabrics that run.

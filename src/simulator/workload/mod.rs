@@ -44,6 +44,13 @@ pub(crate) enum Operation {
     AtomicAdd,
 }
 
+impl Operation {
+    /// Whether its data stays with the sender until the receive is posted.
+    pub fn waits_for_receive(self) -> bool {
+        matches!(self, Self::RendezvousSend | Self::DeferrableSend)
+    }
+}
+
 /// One transfer on a connection of its own. The data moves from `source` to `destination`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Flow {

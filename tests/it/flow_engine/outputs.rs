@@ -74,7 +74,7 @@ fn a_slow_link_makes_the_straggler_that_packets_find() {
     let run = at_flow_level("training", &[]).ended("completed");
     assert_eq!(run.list("jobs")[0]["straggler"]["host"], "h21");
     assert!(
-        run.finding("straggler").unwrap()["message"]
+        run.finding("degraded-link").unwrap()["message"]
             .as_str()
             .unwrap()
             .contains("ran at 100 Gb/s")

@@ -352,7 +352,7 @@ fn the_wait_for_a_timeout_is_not_put_down_to_load_balancing() {
     );
     let run = simulate(scenario, &[]);
     assert_eq!(
-        run.finding("retransmission").unwrap()["settings"],
+        run.finding("timeout").unwrap()["settings"],
         json!(["fabric.queue_pair.job_ack_timeout=500us"])
     );
 }

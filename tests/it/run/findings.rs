@@ -48,8 +48,22 @@ const TWO_RACKS: &str = "topology = { kind = 'leaf-spine', leaves = 2, spines = 
 
 #[test]
 fn bottleneck() {
+    let scenario = "topology = { kind = 'custom', switches = ['s'], links = [{ a = 'h0', b = 's' }, { a = 'h1', b = 's' }, { a = 'h2', b = 's' }] }
+        traffic = [{ pattern = 'incast', size = '2MB' }]";
     let evidence = check(
         "bottleneck",
+        scenario,
+        &[],
+        &["traffic.0.senders=1"],
+        of("end_us"),
+    );
+    assert_eq!(evidence["ports"][0]["link"], "s:1 -> h0:1");
+}
+
+#[test]
+fn oversubscription() {
+    let evidence = check(
+        "oversubscription",
         TWO_RACKS,
         &[],
         &["topology.uplink_rate=800G"],
@@ -90,13 +104,22 @@ fn incast_of_many_senders() {
 #[test]
 fn microburst() {
     let scenario = "topology = { kind = 'star', hosts = 10, rate = '100G' }\n\
-        traffic = [{ pattern = 'incast', senders = 7, size = '100KB' }, { pattern = 'flow', from = 'h8', to = 'h9', size = '20MB' }]";
+        traffic = [{ pattern = 'incast', senders = 7, size = '100KB', repeat = 2, period = '2ms' }]";
     check(
         "microburst",
         scenario,
         &[],
-        &["traffic.1.size=500KB"],
+        &["traffic.0.repeat=1"],
         of("peak_buffer_bytes"),
+    );
+    // The window that tames the burst would slow this flow.
+    let beside = simulate(
+        scenario,
+        &["traffic.1={ pattern = 'flow', from = 'h8', to = 'h9', size = '20MB' }"],
+    );
+    assert_eq!(
+        beside.finding("microburst").unwrap()["settings"],
+        serde_json::json!([])
     );
 }
 
@@ -164,10 +187,10 @@ fn retransmission_waste() {
         of("packets.retransmitted"),
     );
     check(
-        "retransmission",
+        "timeout",
         &scenario,
         &["traffic.0.size=2048000"],
-        &["fabric.queue_pair.ack_timeout=20us"],
+        &["fault.0.every=499"],
         of("end_us"),
     );
 }
@@ -181,7 +204,9 @@ fn unfairness() {
     check(
         "unfairness",
         "victim",
-        &[],
+        &[
+            "traffic=[{ pattern = 'incast', senders = ['h1', 'h2', 'h3', 'h8', 'h9', 'h10'], to = 'h0', size = '30MB' }]",
+        ],
         &["traffic.0.senders=['h1', 'h2', 'h3', 'h4', 'h5', 'h6']"],
         spread,
     );
@@ -273,18 +298,18 @@ fn findings_are_ranked_by_the_time_they_cost() {
 
 #[test]
 fn a_lone_flow_on_a_degraded_link_blames_that_link() {
-    for (link, direction) in [("h0", "h0:1 -> leaf0:1"), ("leaf0 -> spine*", "leaf0:")] {
+    for (link, direction) in [("h0", "h0:1 -- leaf0:1"), ("leaf0 -> spine*", "leaf0:")] {
         let scenario = format!(
             "topology = {{ kind = 'leaf-spine', leaves = 2, spines = 2, hosts_per_leaf = 2 }}\n\
              traffic = [{{ pattern = 'flow', from = 'h0', to = 'h3', size = '4MB' }}]\n\
              fault = [{{ kind = 'degrade', link = '{link}', factor = 0.25 }}]"
         );
         let run = simulate(&scenario, &[]);
-        let message = run.finding("bottleneck").unwrap()["message"]
+        let message = run.finding("degraded-link").unwrap()["message"]
             .as_str()
             .unwrap();
         assert!(
-            message.contains(&format!("is {direction}")) && message.contains("degraded"),
+            message.starts_with(direction) && message.contains("at 100 Gb/s instead of 400"),
             "{message}"
         );
         assert_eq!(run.finding("ecmp-collision"), None);

@@ -181,6 +181,12 @@ const JSON_COMMANDS: &str = "\
     run|run lossy --set traffic.0.size=1MB
     run|run permutation
     run|run slow-uplink
+    run|run tests/cases/findings/checkpoint.toml --set traffic.0.size=16MiB --set traffic.1.size=1MB
+    run|run tests/cases/findings/flap.toml --set traffic.0.size=16MiB --set fault.0.start=30us
+    run|run tests/cases/findings/oversubscribed.toml --set traffic.0.pxn=false --set traffic.0.size=1MiB
+    run|run tests/cases/findings/late-receive.toml
+    explain|explain tests/cases/findings/flap.toml --set traffic.0.size=16MiB --set fault.0.start=30us --seeds 2 --out explain
+    tune|tune permutation --runs 10 --out tune
     check|check incast
     compare|compare small-message --fabrics infiniband,roce,ultra-ethernet,iwarp,tcp
     compare|compare small-message
@@ -220,6 +226,7 @@ const JSON_COMMANDS: &str = "\
 fn json_keys_csv_columns_and_metrics_stay() {
     let (lab, mut keys, mut columns) = (Lab::new(), Names::new(), Names::new());
     lab.copy("examples", "examples")
+        .copy("tests/cases/findings", "tests/cases/findings")
         .copy("tests/stored", "tests/stored");
     for line in JSON_COMMANDS
         .lines()

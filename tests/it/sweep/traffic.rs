@@ -86,11 +86,11 @@ fn the_warm_up_is_said_not_to_apply_to_jobs() {
 fn only_links_that_were_degraded_in_the_run_are_said_to_be() {
     let late = "fault.1={kind='degrade',link='leaf* -- *',factor=0.01,start='1s'}";
     let run = simulate("slow-uplink", &["traffic.0.duration=1ms", late]);
-    let message = run.finding("bottleneck").unwrap()["message"]
+    let message = run.finding("degraded-link").unwrap()["message"]
         .as_str()
         .unwrap();
     assert!(
-        message.contains("at 10 Gb/s, degraded from") && message.ends_with("at full rate."),
+        message.contains("at 10 Gb/s instead of") && !message.contains("Other degraded"),
         "{message}"
     );
 }

@@ -253,7 +253,9 @@ fn a_rank_alone_in_its_server_is_held_up_by_its_own_link() {
             .as_str()
             .unwrap();
         assert!(
-            message.contains("rank 8 (h8): leaf0:2 -> h8:1 serves a server with fewer"),
+            ["rank 8 (h8)", "leaf0:2 -> h8:1", "fewer of the job's NICs"]
+                .iter()
+                .all(|words| message.contains(words)),
             "{message}"
         );
         assert!(run.first("jobs", "straggler.late_us") < run.first("jobs", "time_us"));

@@ -70,7 +70,7 @@ pub(crate) fn write_html(
         p.headline.bad[!ranking.suspects.is_empty()] { (printable(&ranking.headline())) }
         (tiles(&figures))
         h2 { "Fabric" }
-        (map(topology, &metrics))
+        (map(topology, &metrics, &[]))
         @if !ranking.suspects.is_empty() { h2 { "Suspects" } }
         ol.findings { @for suspect in ranking.suspects.iter().take(MAX_LISTED) {
             li {

@@ -75,6 +75,14 @@ impl Default for Settings {
     }
 }
 
+impl Settings {
+    /// Whether this is the algorithm that adapters run, and not the paper's.
+    #[cfg(feature = "cli")]
+    pub fn is_an_adapters(&self) -> bool {
+        self.variant != Variant::Published
+    }
+}
+
 impl ControlScheme for Settings {
     fn capabilities(&self) -> Capabilities {
         Capabilities {

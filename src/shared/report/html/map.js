@@ -33,11 +33,25 @@ function drawMap(figure, map) {
     add(svg, "text", { class: "name", x, y: y + (side > 0 ? 17 : -9) + (shifted ? 10 * side : 0), "text-anchor": "middle" }, name);
   }
 
+  const faulty = map.edges.filter((edge) => edge.faults);
+  for (const edge of faulty) {
+    const [[x1, y1], [x2, y2]] = [edge.a, edge.b].map((index) => place(map.nodes[index]));
+    // Links cross at their middles, so a mark sits nearer to one end.
+    const isArc = y1 === y2 && !map.round, along = isArc ? 0.5 : 0.3;
+    const x = x1 + (x2 - x1) * along, y = y1 + (y2 - y1) * along - (isArc ? 22 : 0);
+    add(add(svg, "circle", { class: "fault", cx: x, cy: y, r: 8 }), "title", {}, edge.faults);
+    add(svg, "text", { x, y: y + 4, "text-anchor": "middle" }, "!");
+  }
+  if (faulty.length) {
+    const more = faulty.length > 3 ? "; point at the other marks for theirs" : "";
+    add(figure, "p", { class: "faults" }, `Faulty links are dashed and marked: ${faulty.slice(0, 3).map((edge) => edge.faults).join("; ")}${more}.`);
+  }
+
   const buttons = map.metrics.map((metric) => add(controls, "button", {}, metric.name));
   const scale = add(controls, "span", { class: "quiet" });
   const colourBy = (chosen) => {
     const metric = map.metrics[chosen], value = (edge) => edge.worst[chosen][0];
-    const edges = [...map.edges].sort((a, b) => value(a) - value(b));
+    const edges = [...map.edges].sort((a, b) => !!a.faults - !!b.faults || value(a) - value(b));
     const full = metric.full ?? Math.max(1, ...edges.map(value));
     buttons.forEach((button, index) => button.setAttribute("aria-pressed", index === chosen));
     scale.replaceChildren("0");
@@ -49,7 +63,8 @@ function drawMap(figure, map) {
       // A link within one row would hide behind the row.
       const d = y1 === y2 && !map.round ? `M${x1} ${y1}Q${(x1 + x2) / 2} ${y1 - 45} ${x2} ${y2}` : `M${x1} ${y1}L${x2} ${y2}`;
       const style = `stroke:${share > 0 ? rampColour(share) : "var(--idle)"};stroke-width:${(edges.length > 400 ? 0.5 : 1) * (1 + 2.5 * share)}`;
-      add(add(links, "path", { d, style, fill: "none" }), "title", {}, `${edge.worst[chosen][1]}: ${figureText(value(edge))} ${metric.unit}`);
+      const faultStyle = edge.faults ? ";stroke:var(--bad);stroke-width:3;stroke-dasharray:7 4" : "";
+      add(add(links, "path", { d, style: style + faultStyle, fill: "none" }), "title", {}, `${edge.worst[chosen][1]}: ${figureText(value(edge))} ${metric.unit}`);
     }
   };
   buttons.forEach((button, index) => (button.onclick = () => colourBy(index)));

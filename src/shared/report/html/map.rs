@@ -8,7 +8,8 @@ use maud::Markup;
 use serde_json::{Value, json};
 
 use super::figure;
-use crate::shared::topology::{End, NodeId, Topology};
+use crate::shared::topology::{End, LinkId, NodeId, Topology};
+use crate::shared::units::some_of;
 
 const MAX_PER_ROW: usize = 32;
 /// Beyond this many tiers the graph is no tree, and rows would say nothing.
@@ -24,7 +25,8 @@ pub(crate) struct Metric<'a> {
     pub of: &'a dyn Fn(End) -> f64,
 }
 
-pub(crate) fn map(topology: &Topology, metrics: &[Metric<'_>]) -> Markup {
+/// `faults` has an end of each faulty link, with what was wrong. Those are marked in every view.
+pub(crate) fn map(topology: &Topology, metrics: &[Metric<'_>], faults: &[(End, String)]) -> Markup {
     let mut rows = ordered_rows(topology);
     let is_round =
         rows.len() == 1 || (rows.len() == 2 && rows[1].len() > 1) || rows.len() > MAX_ROWS;
@@ -96,6 +98,30 @@ pub(crate) fn map(topology: &Topology, metrics: &[Metric<'_>]) -> Markup {
                     );
         }
     }
+    let mut marks = BTreeMap::<(usize, usize), BTreeMap<LinkId, String>>::new();
+    for (end, fault) in faults {
+        // A switch's aggregation node is not drawn.
+        let Some(port) = topology
+            .nodes
+            .get(end.node as usize)
+            .and_then(|node| node.ports.get(usize::from(end.port)))
+        else {
+            continue;
+        };
+        let [a, b] = [end.node, port.peer.node].map(|node| group_of[node as usize]);
+        let ends = topology.links[port.link as usize].ends;
+        let name = || {
+            format!(
+                "{}: {fault}",
+                ends.map(|end| topology.port_name(end)).join(" -- ")
+            )
+        };
+        marks
+            .entry((a.min(b), a.max(b)))
+            .or_default()
+            .entry(port.link)
+            .or_insert_with(name);
+    }
     let edge = |((a, b), worst): ((usize, usize), Vec<(f64, End)>)| {
         let worst: Value = worst
             .into_iter()
@@ -103,7 +129,10 @@ pub(crate) fn map(topology: &Topology, metrics: &[Metric<'_>]) -> Markup {
                 json!([(value * 10.0).round() / 10.0, topology.direction_name(end)])
             })
             .collect();
-        json!({ "a": a, "b": b, "worst": worst })
+        let faults = marks
+            .get(&(a, b))
+            .map(|faults| some_of(faults.values().cloned(), 3));
+        json!({ "a": a, "b": b, "worst": worst, "faults": faults })
     };
     let content = json!({
         "round": is_round,

@@ -1,30 +1,54 @@
-//! Attributes each flow's lost time to a cause: a port that it shares, congestion that spread from a port that it never
-//! crosses, or its own window or rate.
+//! The time that flows and jobs lost, sorted by cause, and what each cause weighs.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use crate::shared::topology::End;
+use rustc_hash::FxHashMap;
+
+use super::paths::{self, Tiers};
+use super::tracing;
+use crate::shared::topology::{End, NodeId};
 use crate::shared::units::{Span, Time};
-use crate::simulator::analysis::{Analysis, Breakdown, FlowStatus};
-use crate::simulator::packet_engine::{self, DropCause, Ideal};
+use crate::simulator::analysis::Analysis;
+use crate::simulator::flow_engine::Rates;
+use crate::simulator::packet_engine::DropCause;
 use crate::simulator::workload::FlowId;
 
-/// At most this many flows, those that lost most time, are traced through the fabric.
-const MAX_TRACED: usize = 20_000;
-/// A flow that lost less than this share of its time is not traced.
-const NOTABLE_SHARE: f64 = 0.03;
-/// A path had spare capacity if its busiest link's utilisation was below this.
-const SPARE_BELOW: f64 = 0.7;
-/// A port that queues and has a utilisation above this is a bottleneck itself, whatever happens downstream.
-const SATURATED: f64 = 0.85;
+/// A cause is reported if it cost the flows, or the average flow, this share of their time.
+pub(super) const NOTABLE_SHARE: f64 = 0.03;
+/// The same for a job on the flow engine, which knows exactly which link held each transfer back.
+pub(super) const NOTABLE_AT_FLOW_LEVEL: f64 = 0.005;
+/// A faulty link is reported if it cost a job this share of its time.
+const NOTABLE_FOR_A_FAULT: f64 = 0.002;
 
-/// Time that one flow lost to one cause. `from` and `until` are the flow's start and end.
+/// Time that a flow, or a job's connection, lost to one cause between `from` and `until`.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct LostTime {
-    pub flow: FlowId,
+    /// The flow engine adds up all flows at a link, and so names none.
+    pub flow: Option<FlowId>,
+    pub job: Option<u16>,
     pub time: Span,
+    /// The same, where transfers that waited side by side count once.
+    pub late: Span,
+    /// Where the traffic itself was held up.
+    pub at: End,
     pub from: Time,
     pub until: Time,
+}
+
+impl LostTime {
+    pub fn during(&self) -> Range<Time> {
+        self.from..self.until
+    }
+
+    pub fn part(self, time: Span, at: End) -> Self {
+        Self {
+            time,
+            late: self.late.times(time.0 as f64 / self.time.0.max(1) as f64),
+            at,
+            ..self
+        }
+    }
 }
 
 /// What held a flow back while its path had spare capacity.
@@ -37,277 +61,313 @@ pub(super) enum Limit {
     Credits,
 }
 
-/// The lost time of all flows, sorted by cause.
-#[derive(Debug, Default)]
-pub(super) struct Attribution {
-    /// Time lost at a port that the flows had to share, by that port.
-    pub shared: BTreeMap<End, Vec<LostTime>>,
-    /// Time lost to head-of-line blocking, by the port at the root of the congestion tree. Each comes with the chain of
-    /// paused or credit-starved links that leads there.
-    pub victims: BTreeMap<End, Vec<(LostTime, Vec<End>)>>,
-    /// Time lost to a limit, by that limit. Each comes with the busiest link of the flow's path, and that link's
-    /// utilisation.
-    pub limited: BTreeMap<Limit, Vec<(LostTime, End, f64)>>,
-    /// The number of flows that started.
-    pub flows: usize,
-    /// The sum of those flows' times, in microseconds.
-    pub total: f64,
-    /// The part of `total` that was lost to other traffic or to limits.
-    pub lost: f64,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Cause {
+    /// The traffic had to share this port.
+    Shared(End),
+    /// Pauses or missing credits spread from this port, which the traffic does not cross.
+    Victim(End),
+    Limit(Limit),
+    /// This direction ran below its rate, or replayed many frames.
+    Degraded(End),
+    /// The link with this end was down.
+    Down(End),
+    /// Packets were dropped for the [`DropCause`] with this number.
+    Drops(u8),
+    Timeout,
+    ReceiverNotReady,
+    HostCpu(NodeId),
 }
 
-impl Attribution {
-    pub fn new(run: &Analysis) -> Self {
-        let mut attribution = Self::default();
-        let mut slowed = Vec::new();
-        // Recovery time counts as congestion only in the share of drops and trims that full queues caused.
-        let overflowed: u64 = run
-            .plan
-            .topology
-            .links
-            .iter()
-            .flat_map(|link| link.ends)
-            .map(|end| overflows(run, end))
-            .sum();
-        let overflow_share = overflowed as f64
-            / (run.summary.packets.dropped + run.summary.packets.trimmed).max(1) as f64;
-        for (result, counters) in run.flows.iter().zip(&run.record.flows) {
-            let Some(from) = counters
-                .started
-                .filter(|_| matches!(result.status, FlowStatus::Finished | FlowStatus::Running))
-            else {
+impl Cause {
+    pub fn drops(cause: DropCause) -> Self {
+        Self::Drops(cause as u8)
+    }
+}
+
+/// How much some lost time matters.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Weight {
+    /// The time of all plain flows together, and of each job's worst rank.
+    pub micros: f64,
+    /// The largest share of a job's time. Without jobs, the share by which the run might have ended sooner.
+    pub delay: f64,
+    /// The job with that share.
+    pub job: Option<u16>,
+    pub is_notable: bool,
+    /// The lower bar that a faulty link must pass.
+    pub is_felt: bool,
+}
+
+pub(super) struct Attribution<'r> {
+    pub run: &'r Analysis,
+    pub tiers: Tiers<'r>,
+    pub causes: BTreeMap<Cause, Vec<LostTime>>,
+    /// The number of plain flows that started, and the sum of their times in microseconds.
+    pub flows: usize,
+    pub total: f64,
+    /// The part of `total` that they lost.
+    pub lost: f64,
+    /// When each of the last flows ended, from the very last back.
+    last_ends: Vec<(Time, FlowId)>,
+    /// At flow level, the links of the very last flow.
+    last_links: Vec<End>,
+}
+
+impl<'r> Attribution<'r> {
+    pub fn new(run: &'r Analysis) -> Self {
+        let mut attribution = Self {
+            run,
+            tiers: Tiers::new(&run.plan.topology),
+            causes: BTreeMap::new(),
+            flows: 0,
+            total: 0.0,
+            lost: 0.0,
+            last_ends: Vec::new(),
+            last_links: Vec::new(),
+        };
+        for counters in &run.record.flows[..run.flows.len()] {
+            let Some(from) = counters.started else {
                 continue;
             };
-            let until = counters.finished.unwrap_or(run.summary.end).max(from);
-            let mut parts = result
-                .fct
-                .map_or_else(|| so_far(run, counters, until - from), |_| result.breakdown);
-            parts.recovery = parts.recovery.times(overflow_share);
-            let time = parts.queueing + parts.paused + parts.congestion_control + parts.recovery;
+            let until = counters.finished.unwrap_or(run.summary.end);
             attribution.flows += 1;
-            attribution.total += (until - from).as_micros();
-            attribution.lost += time.as_micros();
-            if time > (until - from).times(NOTABLE_SHARE) {
-                slowed.push((
-                    LostTime {
-                        flow: counters.flow,
-                        time,
-                        from,
-                        until,
-                    },
-                    parts,
-                ));
+            attribution.total += until.since(from).as_micros();
+            if until.0 > run.summary.end.0 / 2 {
+                attribution.last_ends.push((until, counters.flow));
             }
         }
-        if slowed.len() > MAX_TRACED {
-            slowed.select_nth_unstable_by_key(MAX_TRACED, |(lost, _)| {
-                (std::cmp::Reverse(lost.time), lost.flow)
-            });
-            slowed.truncate(MAX_TRACED);
-            slowed.sort_unstable_by_key(|(lost, _)| lost.flow);
+        attribution.last_ends.sort_unstable_by(|a, b| b.cmp(a));
+        match &run.rates {
+            Some(rates) => attribution.take_delays(rates),
+            None => tracing::trace(&mut attribution),
         }
-        slowed
-            .into_iter()
-            .for_each(|(lost, parts)| attribution.follow(run, lost, parts));
+        attribution.blame_dead_neighbours();
         attribution
     }
 
-    /// Whether this lost time is notable, either in the sum over all flows or for the average flow.
-    pub fn is_notable<'a>(&self, losses: impl Iterator<Item = &'a LostTime> + Clone) -> bool {
-        let shares: f64 = losses
-            .clone()
-            .map(|lost| lost.time.0 as f64 / (lost.until - lost.from).0 as f64)
-            .sum();
-        cost(losses) >= NOTABLE_SHARE * self.total || shares >= NOTABLE_SHARE * self.flows as f64
-    }
-
-    pub fn is_uncongested(&self) -> bool {
-        self.lost < NOTABLE_SHARE * self.total
-    }
-
-    fn follow(&mut self, run: &Analysis, lost: LostTime, parts: Breakdown) {
-        let counters = &run.record.flows[lost.flow as usize];
-        let path = packet_engine::data_path(&run.plan, lost.flow);
-        let Some(&first) = path.first() else { return };
-        let part = |time| LostTime { time, ..lost };
-        let at_source = parts.queueing.min(counters.contended);
-        self.share(first, part(at_source));
-        let mut in_network = parts.queueing - at_source;
-        let overflowing = path
-            .iter()
-            .copied()
-            .max_by_key(|&end| overflows(run, end))
-            .filter(|&end| overflows(run, end) > 0);
-        in_network += overflowing.map_or(Span::ZERO, |_| parts.recovery);
-
-        let busiest = || {
-            let uses = path
-                .iter()
-                .filter_map(|&end| Some((end, utilisation_during(run, end, &lost)?)));
-            uses.max_by(|a, b| a.1.total_cmp(&b.1))
-        };
-        match (parts.congestion_control > lost.time / 2)
-            .then(busiest)
-            .flatten()
-        {
-            Some((end, used)) if used < SPARE_BELOW => {
-                let limit = if counters.notifications > 0 {
-                    Limit::RateCuts
-                } else {
-                    Limit::Window
-                };
-                self.limited.entry(limit).or_default().push((
-                    part(parts.congestion_control),
-                    end,
-                    used,
-                ));
-            }
-            _ => in_network += parts.congestion_control,
+    pub fn book(&mut self, cause: Cause, lost: LostTime) {
+        if lost.time > Span::ZERO {
+            self.causes.entry(cause).or_default().push(lost);
         }
+    }
 
-        let longest_wait = |end: &End| {
-            run.record
-                .port(*end)
-                .waiting
-                .0
-                .checked_div(run.record.port(*end).packets)
-        };
-        let mut degraded = path.iter().copied().filter(|&end| {
-            run.plan
-                .faults
-                .slowest_rate_during(end, lost.from..lost.until)
+    pub fn of(&self, cause: Cause) -> &[LostTime] {
+        self.causes.get(&cause).map_or(&[], Vec::as_slice)
+    }
+
+    fn take_delays(&mut self, rates: &Rates) {
+        let (plan, faults) = (&self.run.plan, &self.run.plan.faults);
+        if let Some(&(_, last)) = self.last_ends.first() {
+            self.last_links = paths::links_of(plan, last)
+                .into_iter()
+                .map(|(end, _)| end)
+                .collect();
+        }
+        let routed = rates.delays.iter().map(|delay| (delay, true));
+        for (delay, has_route) in routed.chain(rates.unrouted.iter().map(|delay| (delay, false))) {
+            let lost = LostTime {
+                flow: None,
+                job: delay.job,
+                time: delay.lost,
+                late: delay.late,
+                at: delay.port,
+                from: delay.from,
+                until: delay.until,
+            };
+            let cause = if !has_route {
+                Cause::drops(DropCause::NoRoute)
+            } else if faults.is_down_during(delay.port, lost.during()) {
+                Cause::Down(delay.port)
+            } else if faults
+                .slowest_rate_during(delay.port, lost.during())
                 .is_some()
-        });
-        let slowed = degraded
-            .find(|&end| utilisation_during(run, end, &lost).is_none_or(|used| used > SPARE_BELOW));
-        let worst = slowed
-            .or(overflowing.filter(|_| parts.recovery > Span::ZERO))
-            .or(path.iter().copied().max_by_key(longest_wait))
-            .unwrap_or(first);
-        let lost = part(in_network + parts.paused);
-        let is_saturated =
-            |end| has_queued(run, end) && utilisation_during(run, end, &lost) > Some(SATURATED);
-        let was_blocked = parts.paused > lost.time / 10 || is_back_pressured(run, worst);
-        let held = path
-            .iter()
-            .copied()
-            .rfind(|&end| was_blocked && is_back_pressured(run, end));
-        let Some(held) = held.filter(|_| !is_saturated(worst)) else {
-            return self.share(worst, lost);
+            {
+                Cause::Degraded(delay.port)
+            } else {
+                Cause::Shared(delay.port)
+            };
+            self.book(cause, lost);
+            self.lost += delay.job.map_or(delay.lost.as_micros(), |_| 0.0);
+        }
+    }
+
+    /// Traffic that a dead or slow link cannot carry crowds the links beside it. That link is to blame for its share of
+    /// their capacity.
+    fn blame_dead_neighbours(&mut self) {
+        let (topology, faults) = (&self.run.plan.topology, &self.run.plan.faults);
+        if faults.changes.is_empty() {
+            return;
+        }
+        let sprays = self.run.plan.sprays();
+        let mut moved = Vec::new();
+        for (cause, losses) in &mut self.causes {
+            let Cause::Shared(port) = *cause else {
+                continue;
+            };
+            let beside = self.tiers.beside(port);
+            let missing = |end: End, lost: &LostTime| {
+                if faults.is_down_during(end, lost.during()) {
+                    return Some((Cause::Down(end), 1.0));
+                }
+                let slow = faults
+                    .slowest_rate_during(end, lost.during())
+                    .filter(|_| sprays)?;
+                let kept = slow.as_gbps() / topology.cable(end).rate.as_gbps();
+                Some((Cause::Degraded(end), 1.0 - kept))
+            };
+            for lost in losses {
+                let whole = lost
+                    .time
+                    .times((lost.until - lost.from).0 as f64 / lost.late.0.max(1) as f64);
+                let others = beside.iter().filter(|&&end| end != port);
+                for (fault, share) in others
+                    .filter_map(|&end| missing(end, lost))
+                    .collect::<Vec<_>>()
+                {
+                    let time = whole.times(share / beside.len() as f64).min(lost.time);
+                    moved.push((fault, lost.part(time, port)));
+                    *lost = lost.part(lost.time - time, port);
+                }
+            }
+        }
+        for losses in self.causes.values_mut() {
+            losses.retain(|lost| lost.time > Span::ZERO);
+        }
+        self.causes.retain(|_, losses| !losses.is_empty());
+        for (cause, lost) in moved {
+            self.book(cause, lost);
+        }
+    }
+
+    pub fn weigh<'a>(&self, losses: impl IntoIterator<Item = &'a LostTime>) -> Weight {
+        let run = self.run;
+        let mut by_flow = FxHashMap::<FlowId, Span>::default();
+        let mut by_job = BTreeMap::<u16, Span>::new();
+        let (mut of_flows, mut shares, mut worst_share) = (0.0, 0.0, 0f64);
+        let mut at_the_end = Span::ZERO;
+        for lost in losses {
+            match (lost.flow, lost.job) {
+                (Some(flow), _) => *by_flow.entry(flow).or_default() += lost.time,
+                (None, Some(job)) => {
+                    let worst = by_job.entry(job).or_default();
+                    *worst = lost.late.max(*worst);
+                }
+                (None, None)
+                    if lost.until.0 >= run.summary.end.0 / 10 * 9
+                        || self.last_links.contains(&lost.at) =>
+                {
+                    at_the_end = at_the_end.max(lost.late)
+                }
+                (None, None) => {}
+            }
+            if lost.job.is_none() {
+                let share = lost.late.0 as f64 / (lost.until - lost.from).0.max(1) as f64;
+                of_flows += lost.time.as_micros();
+                shares += lost.flow.map_or(0.0, |_| share);
+                worst_share = worst_share.max(share);
+            }
+        }
+        self.add_worst_ranks(&by_flow, &mut by_job);
+        let mut weight = Weight {
+            micros: of_flows,
+            ..Weight::default()
         };
-        let chain = chain_from(run, held);
-        let root = chain[chain.len() - 1];
-        let is_rooted = has_queued(run, root) && !is_back_pressured(run, root);
-        let starved = chain
-            .iter()
-            .copied()
-            .rfind(|&end| is_back_pressured(run, end))
-            .unwrap_or(held);
-        if is_rooted && crosses(run, &path, root) {
-            self.share(root, lost);
-        } else if is_rooted {
-            self.victims.entry(root).or_default().push((lost, chain));
-        } else if lacks_credits(run, starved) {
-            // No congested port is at the end of the chain, so the link has too few credits for its length.
-            let used = utilisation_during(run, starved, &lost).unwrap_or(run.utilisation(starved));
-            self.limited
-                .entry(Limit::Credits)
-                .or_default()
-                .push((lost, starved, used));
+        for (&job, &late) in &by_job {
+            let result = &run.summary.jobs[usize::from(job)];
+            let computing =
+                result.compute_us * f64::from(run.plan.workload.jobs[usize::from(job)].repeat);
+            // Compute hides whatever is late beyond the time for which the GPUs stood still.
+            let late = late
+                .as_micros()
+                .min((result.duration.as_micros() - computing).max(0.0));
+            let share = late / result.duration.as_micros().max(1e-6);
+            weight.micros += late;
+            if share > weight.delay {
+                (weight.delay, weight.job) = (share, Some(job));
+            }
+        }
+        let least = if run.has_packets() {
+            NOTABLE_SHARE
         } else {
-            self.share(worst, lost);
-        }
-    }
-
-    fn share(&mut self, port: End, lost: LostTime) {
-        if lost.time > (lost.until - lost.from).times(NOTABLE_SHARE / 2.0) {
-            self.shared.entry(port).or_default().push(lost);
-        }
-    }
-}
-
-/// The sum of the lost time, in microseconds.
-pub(super) fn cost<'a>(losses: impl Iterator<Item = &'a LostTime>) -> f64 {
-    losses.map(|lost| lost.time.as_micros()).sum()
-}
-
-/// The breakdown of a flow that was cut short, against the ideal for what it had delivered.
-fn so_far(run: &Analysis, counters: &packet_engine::FlowCounters, elapsed: Span) -> Breakdown {
-    let ideal = packet_engine::ideal(&run.plan, counters.flow);
-    let share = counters.placed as f64 / run.plan.flow(counters.flow).bytes.max(1) as f64;
-    Breakdown::new(
-        elapsed,
-        Ideal {
-            time: ideal.propagation + (ideal.time - ideal.propagation).times(share),
-            ..ideal
-        },
-        counters,
-    )
-}
-
-/// A port's utilisation between a flow's start and end. It is `None` if that time is too short for the samples to tell.
-pub(super) fn utilisation_during(run: &Analysis, end: End, lost: &LostTime) -> Option<f64> {
-    let width = run.record.bin_width();
-    let bins = lost.from.0.div_ceil(width.0)..lost.until.0 / width.0;
-    let bytes: f32 = bins
-        .clone()
-        .map(|bin| run.record.sample(end, bin as usize).bytes)
-        .sum();
-    let rate = run
-        .plan
-        .faults
-        .rate_at(end, lost.from)
-        .unwrap_or(run.plan.topology.cable(end).rate);
-    (!bins.is_empty()).then(|| {
-        (f64::from(bytes) / rate.bytes_in(width * (bins.end - bins.start)).max(1) as f64).min(1.0)
-    })
-}
-
-/// The number of packets that a port dropped or trimmed for a full buffer.
-fn overflows(run: &Analysis, end: End) -> u64 {
-    run.record.port(end).trimmed + run.record.port(end).drops[DropCause::BufferFull as usize]
-}
-
-/// Whether a port was paused or out of credits for more than 5% of the time that it spent sending.
-fn is_back_pressured(run: &Analysis, end: End) -> bool {
-    let counters = run.record.port(end);
-    counters.blocked > run.plan.topology.cable(end).rate.time_for(counters.bytes) / 20
-}
-
-fn lacks_credits(run: &Analysis, end: End) -> bool {
-    let receiver = &run.plan.ports[run.plan.topology.port(end).peer];
-    receiver
-        .credit_buffer
-        .is_some_and(|bytes| bytes < 2 * receiver.needed_headroom)
-}
-
-fn has_queued(run: &Analysis, end: End) -> bool {
-    run.record.port(end).peak_queue > 2 * u64::from(run.plan.fabric.largest_frame())
-}
-
-/// Follows back-pressure downstream from a blocked link to the first link that was not blocked. At each switch it takes
-/// the output that most of the input's traffic went to.
-fn chain_from(run: &Analysis, start: End) -> Vec<End> {
-    let mut chain = vec![start];
-    while let Some(&end) = chain.last().filter(|&&end| is_back_pressured(run, end)) {
-        let input = run.plan.topology.port(end).peer;
-        let (output, votes) = run.record.port(input).busiest_output;
-        let next = End {
-            node: input.node,
-            port: output,
+            NOTABLE_AT_FLOW_LEVEL
         };
-        if votes == 0 || chain.contains(&next) {
-            break;
+        weight.is_notable = weight.delay >= least
+            || (of_flows > 0.0
+                && (of_flows >= NOTABLE_SHARE * self.total
+                    || shares >= NOTABLE_SHARE * self.flows as f64));
+        weight.is_felt =
+            weight.is_notable || weight.delay >= NOTABLE_FOR_A_FAULT || worst_share >= 0.25;
+        if run.summary.jobs.is_empty() {
+            let sooner = self.sooner_end(&by_flow).max(at_the_end);
+            weight.delay = sooner.0 as f64 / run.summary.end.0.max(1) as f64;
         }
-        chain.push(next);
+        weight
     }
-    chain
-}
 
-/// Whether a flow crosses a link. One that is spread over many paths is taken to cross every link between switches.
-fn crosses(run: &Analysis, path: &[End], end: End) -> bool {
-    let topology = &run.plan.topology;
-    path.contains(&end)
-        || (run.plan.fabric.spreads_flows()
-            && !topology.node(topology.port(end).peer.node).is_host())
+    /// A job waits for its worst rank, whose connections are late side by side as far as it has workers.
+    fn add_worst_ranks(&self, by_flow: &FxHashMap<FlowId, Span>, by_job: &mut BTreeMap<u16, Span>) {
+        let plan = &self.run.plan;
+        let mut by_rank = FxHashMap::<(u16, NodeId), (Span, Span)>::default();
+        for (&flow, &time) in by_flow {
+            if let Some(job) = plan.job_of(flow) {
+                let (worst, sum) = by_rank.entry((job, plan.flow(flow).source)).or_default();
+                (*worst, *sum) = (time.max(*worst), *sum + time);
+            }
+        }
+        let mut workers = FxHashMap::default();
+        for ((job, _), (worst, sum)) in by_rank {
+            let count = *workers.entry(job).or_insert_with(|| {
+                let calls = plan.workload.jobs[usize::from(job)].calls.iter();
+                calls.map(|(_, recipe)| recipe.workers).max().unwrap_or(1)
+            });
+            let late = by_job.entry(job).or_default();
+            *late = worst.max(sum / u64::from(count)).max(*late);
+        }
+    }
+
+    /// How much sooner the last flow would end if each had not lost this time.
+    fn sooner_end(&self, by_flow: &FxHashMap<FlowId, Span>) -> Span {
+        let Some(&(end, _)) = self.last_ends.first() else {
+            return Span::ZERO;
+        };
+        let mut latest = Time::ZERO;
+        for &(until, flow) in &self.last_ends {
+            if until <= latest {
+                break;
+            }
+            let lost = by_flow.get(&flow).copied().unwrap_or_default();
+            latest = latest.max(Time(until.0.saturating_sub(lost.0)));
+        }
+        end - latest
+    }
+
+    /// Names whom some losses fell on, such as `3 flows` or ``the job `training` ``.
+    pub fn sufferers<'a>(&self, losses: impl IntoIterator<Item = &'a LostTime>) -> String {
+        let (mut flows, mut jobs, mut has_unnamed) = (Vec::new(), Vec::new(), false);
+        for lost in losses {
+            match (lost.job, lost.flow) {
+                (Some(job), _) => jobs.push(job),
+                (None, Some(flow)) => flows.push(flow),
+                (None, None) => has_unnamed = true,
+            }
+        }
+        flows.sort_unstable();
+        flows.dedup();
+        jobs.sort_unstable();
+        jobs.dedup();
+        let jobs = match jobs[..] {
+            [] => None,
+            [job] => Some(self.run.job_name(job)),
+            _ => Some(crate::shared::units::counted(jobs.len(), "job")),
+        };
+        let flows = match flows.len() {
+            0 => has_unnamed.then(|| "the flows".to_owned()),
+            count => Some(crate::shared::units::counted(count, "flow")),
+        };
+        jobs.into_iter()
+            .chain(flows)
+            .collect::<Vec<_>>()
+            .join(" and ")
+    }
 }

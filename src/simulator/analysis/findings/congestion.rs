@@ -1,147 +1,214 @@
-//! Findings about ports that flows had to share: incast, ECMP collisions, plain bottlenecks, microbursts and victim
-//! flows.
+//! Findings about ports that traffic had to share: incast, ECMP collisions, oversubscription, plain bottlenecks and
+//! microbursts.
+
+use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
-use super::attribution::{Attribution, LostTime, cost, utilisation_during};
-use super::{Finding, fairness, remedies, some_of, underuse};
+use super::attribution::{Attribution, Cause, LostTime, NOTABLE_SHARE, Weight};
+use super::neighbours::Loads;
+use super::{Finding, fairness, remedies};
 use crate::shared::sort::CompactSort;
-use crate::shared::topology::End;
-use crate::shared::units::{Bytes, Rate, Span, counted, grouped};
+use crate::shared::topology::{End, NodeId};
+use crate::shared::units::{Bytes, Span, Time, counted, grouped};
 use crate::simulator::analysis::Analysis;
-use crate::simulator::packet_engine::FlowCounters;
-use crate::simulator::scenario::fabric::Kind;
 use crate::simulator::scenario::fabric::SwitchChoice;
-use crate::simulator::scenario::fabric::Switching;
+use crate::simulator::workload::FlowId;
 
-pub(super) const INCAST_SENDERS: usize = 3;
+const INCAST_SENDERS: usize = 3;
 /// A queue is due to a hash collision if the parallel links meanwhile carry less than this share of the port's load.
-pub(super) const COLLISION_BELOW: f64 = 0.8;
+const COLLISION_BELOW: f64 = 0.8;
+/// A switch's uplinks are too few if they are this many times as busy as any link below it.
+const OVERSUBSCRIBED_ABOVE: f64 = 1.15;
+/// A job's own messages always meet on their last links. One that gets this many times the mean is a hotspot.
+const HOT_RECEIVER: f64 = 1.5;
 /// The thresholds of a microburst: the port's highest mean utilisation, the longest share of the run, and the least
 /// queue in packets.
 const BURST: (f64, f64, u64) = (0.3, 0.2, 16);
 pub(super) const LISTED_PORTS: usize = 20;
 
 /// Why a port was congested.
-#[derive(Clone, Copy, PartialEq)]
-enum Cause {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Class {
     Incast,
     Collision,
+    Oversubscription,
     Bottleneck,
 }
 
-/// A port at which flows lost time.
-struct Hotspot<'a> {
-    port: End,
-    delays: &'a [LostTime],
-    /// The time lost here by all flows, in microseconds.
-    cost: f64,
-    /// The most hosts whose flows were slowed here at one time.
-    senders: usize,
-    class: Cause,
-    /// The port's lowest rate, if it was degraded while these flows ran.
-    degraded: Option<Rate>,
+/// A port at which traffic lost time.
+pub(super) struct Hotspot {
+    pub port: End,
+    pub delays: Vec<LostTime>,
+    pub weight: Weight,
+    /// The most hosts whose traffic was slowed here at one time.
+    pub senders: usize,
+    /// The number of links, where the flow engine treats several as one.
+    pub width: u32,
+    pub class: Class,
+    /// The entry of the traffic that crowded a job here, if it was not the job's own.
+    pub neighbour: Option<usize>,
+    /// Whether the traffic was only held back by pauses from here, and does not cross the port.
+    pub is_upstream: bool,
 }
 
-pub(super) fn find(run: &Analysis) -> Vec<Finding> {
-    let attribution = Attribution::new(run);
-    let mut hotspots: Vec<_> = attribution
-        .shared
-        .iter()
-        .map(|(&port, delays)| Hotspot::new(run, port, delays))
-        .collect();
-    hotspots.compact_sort_by(|a, b| b.cost.total_cmp(&a.cost));
-    let notable = |is_member: &dyn Fn(&Hotspot<'_>) -> bool| {
-        let members: Vec<_> = hotspots.iter().filter(|spot| is_member(spot)).collect();
-        attribution
-            .is_notable(members.iter().flat_map(|spot| spot.delays))
-            .then_some(members)
-            .filter(|members| !members.is_empty())
-    };
-    let mut findings = Vec::new();
-    findings.extend(notable(&|spot| spot.class == Cause::Incast).map(|spots| incast(run, &spots)));
-    findings.extend(
-        notable(&|spot| spot.class == Cause::Collision).map(|spots| collision(run, &spots)),
-    );
-    findings.extend(
-        notable(&|spot| spot.class == Cause::Bottleneck).map(|spots| bottleneck(run, &spots)),
-    );
-    findings.extend(
-        notable(&|spot| spot.class != Cause::Collision && burst_time(run, spot.port).is_some())
-            .map(|spots| microburst(run, &spots)),
-    );
-    findings.extend(victims(run, &attribution, &hotspots));
-    findings.extend(underuse::find(run, &attribution));
-    findings.extend(
-        hotspots
-            .iter()
-            .take(LISTED_PORTS)
-            .find_map(|spot| fairness::find(run, &attribution, spot.port, spot.delays)),
-    );
-    if findings.is_empty() && !attribution.is_uncongested() && !hotspots.is_empty() {
-        findings.push(bottleneck(run, &hotspots.iter().collect::<Vec<_>>()));
-    }
-    if findings.is_empty() && attribution.is_uncongested() {
-        findings.extend(no_congestion(run, &attribution));
-    }
-    findings
-}
-
-impl<'a> Hotspot<'a> {
-    fn new(run: &Analysis, port: End, delays: &'a [LostTime]) -> Self {
-        let topology = &run.plan.topology;
-        let senders = most_senders(run, delays);
-        let degraded = delays
-            .iter()
-            .filter_map(|delay| {
-                run.plan
-                    .faults
-                    .slowest_rate_during(port, delay.from..delay.until)
-            })
-            .min();
-        let is_routed_blindly = !run.plan.fabric.spreads_flows() && degraded.is_none();
-        // A competing flow may have lost more time elsewhere and be missing from this list, so the port's bytes are
-        // checked too.
-        let has_competitors = senders > 1
-            || run.record.port(port).bytes > run.record.flows[delays[0].flow as usize].sent * 3 / 2;
-        let class = match (
-            topology.node(port.node).is_host(),
-            topology.node(topology.port(port).peer.node).is_host(),
-        ) {
-            (false, true) if senders >= INCAST_SENDERS => Cause::Incast,
-            (false, false)
-                if has_competitors && is_routed_blindly && collides(run, port, delays[0]) =>
-            {
-                Cause::Collision
-            }
-            _ => Cause::Bottleneck,
+/// The congested ports, the worst first. A port has separate ones for its victims and for each job with a neighbour there.
+pub(super) fn hotspots(attribution: &Attribution<'_>) -> Vec<Hotspot> {
+    let run = attribution.run;
+    let loads = Loads::new(attribution);
+    let mut places = BTreeMap::<_, Vec<LostTime>>::new();
+    let mut mean_received = FxHashMap::default();
+    for (cause, losses) in &attribution.causes {
+        let (port, is_upstream) = match *cause {
+            Cause::Shared(port) => (port, false),
+            Cause::Victim(port) => (port, true),
+            _ => continue,
         };
-        Self {
-            port,
-            delays,
-            cost: cost(delays.iter()),
-            senders,
-            class,
-            degraded,
+        for lost in losses {
+            let neighbour = lost.job.and_then(|job| loads.neighbour(job, port));
+            let own_job = lost.job.filter(|_| neighbour.is_none());
+            let is_its_pattern = own_job.is_some_and(|job| {
+                let mean = *mean_received
+                    .entry(job)
+                    .or_insert_with(|| received_by_mean_rank(run, job));
+                !run.is_between_switches(port)
+                    && (run.record.port(port).bytes as f64) < HOT_RECEIVER * mean
+                    && run.record.port(port).dropped() == 0
+                    && run.plan.held_to(port).is_none()
+            });
+            if !is_its_pattern {
+                let crowded = lost.job.zip(neighbour);
+                let key = (port, crowded, is_upstream && own_job.is_none());
+                places.entry(key).or_default().push(*lost);
+            }
         }
     }
-
-    fn queue(&self, run: &Analysis) -> Bytes {
-        Bytes(run.record.port(self.port).peak_queue)
+    let mut pools = FxHashMap::<End, (u32, usize)>::default();
+    for delay in run.rates.iter().flat_map(|rates| &rates.delays) {
+        let pool = pools.entry(delay.port).or_default();
+        *pool = (delay.width, pool.1.max(delay.most_transfers));
     }
+    let hotspot = |((port, crowded, is_upstream), delays): (
+        (End, Option<(u16, usize)>, bool),
+        Vec<LostTime>,
+    )| {
+        let (width, senders) = pools
+            .get(&port)
+            .copied()
+            .unwrap_or_else(|| (1, most_senders(run, &delays)));
+        Hotspot {
+            port,
+            weight: attribution.weigh(&delays),
+            class: classify(attribution, port, &delays, senders),
+            delays,
+            senders,
+            width,
+            neighbour: crowded.map(|(_, entry)| entry),
+            is_upstream,
+        }
+    };
+    let mut hotspots: Vec<_> = places.into_iter().map(hotspot).collect();
+    hotspots.compact_sort_by(|a, b| {
+        let of_job = |spot: &Hotspot| spot.weight.job.map_or(0.0, |_| spot.weight.delay);
+        (of_job(b).total_cmp(&of_job(a))).then(b.weight.micros.total_cmp(&a.weight.micros))
+    });
+    hotspots
+}
+
+/// The bytes that came to the mean port of a job's hosts.
+fn received_by_mean_rank(run: &Analysis, job: u16) -> f64 {
+    let topology = &run.plan.topology;
+    let ports = run.plan.workload.jobs[usize::from(job)]
+        .hosts
+        .iter()
+        .flat_map(|&host| topology.ends(host));
+    let bytes = ports.map(|end| run.record.port(topology.port(end).peer).bytes);
+    let (count, sum) = bytes.fold((0.0, 0.0), |(count, sum), bytes| {
+        (count + 1.0, sum + bytes as f64)
+    });
+    sum / count
+}
+
+fn classify(
+    attribution: &Attribution<'_>,
+    port: End,
+    delays: &[LostTime],
+    senders: usize,
+) -> Class {
+    let run = attribution.run;
+    if !run.is_between_switches(port) {
+        let is_incast = run.faces_host(port) && senders >= INCAST_SENDERS;
+        return if is_incast {
+            Class::Incast
+        } else {
+            Class::Bottleneck
+        };
+    }
+    // A competing flow may have lost more time elsewhere and be missing from this list, so the port's bytes are
+    // checked too.
+    let alone = delays[0]
+        .flow
+        .map_or(0, |flow| run.record.flows[flow as usize].sent);
+    let has_competitors = senders > 1 || run.record.port(port).bytes > alone * 3 / 2;
+    if is_oversubscribed(attribution, port) {
+        Class::Oversubscription
+    } else if has_competitors && !run.plan.sprays() && collides(attribution, port, &delays[0]) {
+        Class::Collision
+    } else {
+        Class::Bottleneck
+    }
+}
+
+/// Whether the uplinks that a port belongs to would have been the limit even with their load spread evenly.
+fn is_oversubscribed(attribution: &Attribution<'_>, port: End) -> bool {
+    let (run, tiers) = (attribution.run, &attribution.tiers);
+    if ratio(attribution, port) < OVERSUBSCRIBED_ABOVE {
+        return false;
+    }
+    let uplinks = tiers.beside(port);
+    let mean = uplinks.iter().map(|&end| run.busy_time(end)).sum::<Span>() / uplinks.len() as u64;
+    let busiest_below = below(attribution, port)
+        .into_iter()
+        .map(|end| run.busy_time(end))
+        .max();
+    mean > busiest_below
+        .unwrap_or_default()
+        .times(OVERSUBSCRIBED_ABOVE)
+}
+
+/// The links by which the traffic of an uplink enters or leaves its switch.
+fn below(attribution: &Attribution<'_>, port: End) -> Vec<End> {
+    let tier = attribution.tiers.of(attribution.tiers.lower(port));
+    attribution.tiers.toward(port, tier.map(|tier| tier - 1))
+}
+
+/// The capacity below the lower switch of a link, over that of its uplinks.
+fn ratio(attribution: &Attribution<'_>, port: End) -> f64 {
+    let topology = &attribution.run.plan.topology;
+    let capacity = |ends: Vec<End>| {
+        let cabled = ends.into_iter().filter(|&end| {
+            ![end.node, topology.port(end).peer.node]
+                .iter()
+                .any(|&node| topology.is_aggregator(node))
+        });
+        cabled
+            .map(|end| topology.cable(end).rate.as_gbps())
+            .sum::<f64>()
+    };
+    capacity(below(attribution, port)) / capacity(attribution.tiers.beside(port))
 }
 
 fn most_senders(run: &Analysis, delays: &[LostTime]) -> usize {
-    let source = |delay: &LostTime| run.plan.flow(delay.flow).source;
-    let mut events: Vec<_> = delays
+    let lives = delays
         .iter()
-        .flat_map(|delay| {
-            [
-                (delay.from, 1, source(delay)),
-                (delay.until, -1, source(delay)),
-            ]
-        })
+        .filter_map(|delay| Some((run.plan.flow(delay.flow?).source, delay.from, delay.until)));
+    most_at_once(lives)
+}
+
+fn most_at_once(lives: impl Iterator<Item = (NodeId, Time, Time)>) -> usize {
+    let mut events: Vec<_> = lives
+        .flat_map(|(host, from, until)| [(from, 1, host), (until, -1, host)])
         .collect();
     events.sort_unstable();
     let (mut active, mut most) = (FxHashMap::<_, i32>::default(), 0);
@@ -156,40 +223,42 @@ fn most_senders(run: &Analysis, delays: &[LostTime]) -> usize {
 }
 
 fn bins(run: &Analysis) -> std::ops::RangeInclusive<usize> {
-    0..=(run.summary.end.0 / run.record.bin_width().0) as usize
+    0..=(run.summary.end.0 / run.bin_width().0) as usize
 }
 
-/// Whether the equal-cost links out of this switch, or into the next, had spare capacity while this port queued.
-fn collides(run: &Analysis, port: End, example: LostTime) -> bool {
-    let (topology, flow) = (&run.plan.topology, run.plan.flow(example.flow));
-    let next = topology.port(port).peer.node;
-    let outward = run
-        .plan
-        .routing
-        .initial
-        .alternatives(topology, port.node, flow.destination);
-    let inward = run
-        .plan
-        .routing
-        .initial
-        .alternatives(topology, next, flow.source)
+/// Whether the equal-cost links out of this switch, or into the next, had spare capacity while this port was busy.
+fn collides(attribution: &Attribution<'_>, port: End, example: &LostTime) -> bool {
+    let (run, topology) = (attribution.run, &attribution.run.plan.topology);
+    let bytes = |end: End| run.record.port(end).bytes as f64;
+    let mean = |beside: &[End], of: &dyn Fn(End) -> f64| {
+        beside.iter().map(|&end| of(end)).sum::<f64>() / beside.len() as f64
+    };
+    let Some(flow) = example.flow.map(|flow| run.plan.flow(flow)) else {
+        return mean(&attribution.tiers.beside(port), &bytes) < COLLISION_BELOW * bytes(port);
+    };
+    let routes = &run.plan.routing.initial;
+    let outward = routes.alternatives(topology, port.node, flow.destination);
+    let inward = routes.alternatives(topology, topology.port(port).peer.node, flow.source);
+    let inward = inward
         .into_iter()
         .map(|end| topology.port(end).peer)
         .collect();
-    [outward, inward]
-        .into_iter()
-        .filter(|beside: &Vec<End>| beside.len() > 1 && beside.contains(&port))
+    // A job's connection may have been held up on its way back.
+    let others = example.job.map(|_| attribution.tiers.beside(port));
+    let groups = [outward, inward].into_iter().chain(others);
+    groups
+        .filter(|beside| beside.len() > 1 && beside.contains(&port))
         .any(|beside| {
-            let (mut own, mut mean) = (0.0, 0.0);
-            for bin in bins(run).filter(|&bin| run.record.sample(port, bin).peak_queue > 0.0) {
+            let (mut own, mut usual) = (0.0, 0.0);
+            for bin in bins(run).filter(|&bin| run.sample(port, bin).peak_queue > 0.0) {
                 let weighted = |end| {
-                    f64::from(run.record.sample(port, bin).peak_queue)
-                        * f64::from(run.record.sample(end, bin).bytes)
+                    f64::from(run.sample(port, bin).peak_queue)
+                        * f64::from(run.sample(end, bin).bytes)
                 };
                 own += weighted(port);
-                mean += beside.iter().map(|&end| weighted(end)).sum::<f64>() / beside.len() as f64;
+                usual += mean(&beside, &weighted);
             }
-            mean < COLLISION_BELOW * own
+            usual < COLLISION_BELOW * own
         })
 }
 
@@ -201,295 +270,346 @@ fn burst_time(run: &Analysis, port: End) -> Option<Span> {
         return None;
     }
     let busy = bins(run)
-        .filter(|&bin| run.record.sample(port, bin).peak_queue >= long_queue as f32)
+        .filter(|&bin| run.sample(port, bin).peak_queue >= long_queue as f32)
         .count();
-    Some(run.record.bin_width() * busy as u64)
+    Some(run.bin_width() * busy as u64)
         .filter(|time| (time.0 as f64) < longest_share * run.summary.end.0 as f64)
 }
 
-fn finding(
-    run: &Analysis,
+type Spots<'a> = [&'a Hotspot];
+
+pub(super) fn find(attribution: &Attribution<'_>, hotspots: &[Hotspot]) -> Vec<Finding> {
+    let run = attribution.run;
+    let own = || {
+        hotspots
+            .iter()
+            .filter(|spot| spot.neighbour.is_none() && !spot.is_upstream)
+    };
+    let tell = |is_member: &dyn Fn(&Hotspot) -> bool,
+                describe: fn(&Attribution<'_>, &Spots<'_>) -> Finding| {
+        let spots: Vec<_> = own().filter(|spot| is_member(spot)).collect();
+        let weight = attribution.weigh(spots.iter().flat_map(|spot| &spot.delays));
+        weight.is_notable.then(|| describe(attribution, &spots))
+    };
+    // A queue that a fault has built is no burst of the traffic's own.
+    let is_burst = |spot: &Hotspot| {
+        matches!(spot.class, Class::Incast | Class::Bottleneck)
+            && run
+                .summary
+                .packets
+                .known()
+                .is_some_and(|packets| packets.timeouts == 0)
+            && burst_time(run, spot.port).is_some()
+    };
+    [
+        tell(&|spot| spot.class == Class::Incast, incast),
+        tell(&|spot| spot.class == Class::Collision, collision),
+        tell(
+            &|spot| spot.class == Class::Oversubscription,
+            oversubscription,
+        ),
+        tell(&|spot| spot.class == Class::Bottleneck, bottleneck),
+        tell(&is_burst, microburst),
+        own()
+            .take(LISTED_PORTS)
+            .find_map(|spot| fairness::find(attribution, spot)),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}
+
+/// A finding about some ports, with their table as its evidence.
+pub(super) fn finding(
+    attribution: &Attribution<'_>,
     kind: &'static str,
     mut message: String,
-    spots: &[&Hotspot<'_>],
+    spots: &Spots<'_>,
 ) -> Finding {
-    let port = |spot: &&Hotspot<'_>| {
+    let run = attribution.run;
+    let port = |spot: &&Hotspot| {
         json!({
             "port": run.plan.topology.port_name(spot.port),
             "link": run.plan.topology.direction_name(spot.port),
-            "flows": spot.delays.len(),
+            "links": spot.width,
+            "job": spot.weight.job.map(|job| &run.summary.jobs[usize::from(job)].name),
+            "flows": run.has_packets().then_some(spot.delays.len()),
             "senders": spot.senders,
             "utilisation": run.utilisation(spot.port),
-            "peak_queue_bytes": spot.queue(run).0,
-            "cost_us": spot.cost,
+            "peak_queue_bytes": run.has_packets().then_some(run.record.port(spot.port).peak_queue),
+            "cost_us": spot.weight.micros,
         })
     };
     if spots.len() > 1 {
-        let others = counted(spots.len() - 1, "other port");
-        message += &match (
-            spots[0].degraded,
-            spots[1..]
-                .iter()
-                .filter(|spot| spot.degraded.is_some())
-                .count(),
-        ) {
-            (None, _) => format!(" The same happened at {others}."),
-            (_, 0) => format!(" Flows also lost time at {others}, at full rate."),
-            (_, degraded) => {
-                format!(
-                    " Flows also lost time at {others} ({} degraded).",
-                    grouped(degraded)
-                )
-            }
+        let place = if spots[1].width > 1 {
+            "other place"
+        } else {
+            "other port"
         };
+        message += &format!(" The same happened at {}.", counted(spots.len() - 1, place));
     }
-    let evidence = json!({ "port_count": spots.len(), "ports": spots.iter().take(LISTED_PORTS).map(port).collect::<Vec<Value>>() });
-    let ports = spots
-        .iter()
-        .take(LISTED_PORTS)
-        .map(|spot| spot.port)
-        .collect();
-    Finding {
-        ports,
-        ..Finding::new(kind, message, evidence).costing(spots.iter().map(|spot| spot.cost).sum())
+    let listed = || spots.iter().take(LISTED_PORTS);
+    let evidence =
+        json!({ "port_count": spots.len(), "ports": listed().map(port).collect::<Value>() });
+    let weight = attribution.weigh(spots.iter().flat_map(|spot| &spot.delays));
+    Finding::new(kind, message, evidence)
+        .weighing(weight)
+        .at(listed().map(|spot| spot.port))
+}
+
+/// The words that follow a sentence about a port, if it has a queue.
+pub(super) fn queue_clause(run: &Analysis, port: End) -> String {
+    match run.record.port(port).peak_queue {
+        bytes @ 1.. if !run.plan.topology.node(port.node).is_host() => {
+            format!(", and queued up to {}", Bytes(bytes))
+        }
+        _ => String::new(),
     }
 }
 
-fn incast(run: &Analysis, spots: &[&Hotspot<'_>]) -> Finding {
-    let (spot, topology) = (spots[0], &run.plan.topology);
+fn incast(attribution: &Attribution<'_>, spots: &Spots<'_>) -> Finding {
+    let (run, spot) = (attribution.run, spots[0]);
+    let topology = &run.plan.topology;
     let host = topology.port(spot.port).peer.node;
     // Every flow to the receiver counts towards the fan-in, even one that lost little time.
-    let inbound = run
-        .record
-        .flows
+    let inbound = run.record.flows[..run.flows.len()]
         .iter()
-        .filter(|counters| run.plan.flow(counters.flow).destination == host);
-    let life = |counters: &FlowCounters| {
-        let from = counters.started?;
-        Some(LostTime {
-            flow: counters.flow,
-            time: Span::ZERO,
-            from,
-            until: counters
+        .filter_map(|counters| {
+            let (flow, from) = (run.plan.flow(counters.flow), counters.started?);
+            let until = counters
                 .finished
                 .unwrap_or(run.summary.end)
-                .max(from + Span(1)),
-        })
+                .max(from + Span(1));
+            (flow.destination == host).then_some((flow.source, from, until))
+        });
+    let senders = Some(most_at_once(inbound))
+        .filter(|&count| count >= INCAST_SENDERS)
+        .unwrap_or(spot.senders);
+    let queue = match run.record.port(spot.port).peak_queue {
+        0 => String::new(),
+        bytes => format!(
+            ", whose queue at {} reached {}",
+            topology.port_name(spot.port),
+            Bytes(bytes)
+        ),
     };
-    let senders = most_senders(run, &inbound.filter_map(life).collect::<Vec<_>>());
-    let receiver = &topology.node(host).name;
     let message = format!(
-        "Incast: {} hosts sent to {receiver} at once and shared its {} link, whose queue at {} reached {}.",
+        "Incast: {} {} sent to {} at once and shared its {} link{queue}.",
         grouped(senders),
+        if run.has_packets() || spot.weight.job.is_none() {
+            "hosts"
+        } else {
+            "channels"
+        },
+        topology.node(host).name,
         topology.cable(spot.port).rate,
-        topology.port_name(spot.port),
-        spot.queue(run)
     );
-    let (advice, settings) = remedies::limit_senders(run, spot.port, spot.delays, spot.senders);
-    finding(run, "incast", message, spots).advise(
-        format!("Only a faster link or fewer senders shortens it. {advice}"),
+    let (advice, settings) = remedies::limit_senders(run, spots);
+    let advice = format!("Only a faster link or fewer senders shortens it. {advice}");
+    finding(attribution, "incast", message, spots).advise(advice.trim_end(), settings)
+}
+
+fn collision(attribution: &Attribution<'_>, spots: &Spots<'_>) -> Finding {
+    let (run, spot) = (attribution.run, spots[0]);
+    let chooser = match run.plan.fabric.switch_choice {
+        SwitchChoice::Static => "Static routes",
+        _ => "ECMP",
+    };
+    let message = format!(
+        "{chooser} put competing traffic on {} while the links beside it had room. That slowed {}{}.",
+        run.plan.topology.direction_name(spot.port),
+        attribution.sufferers(&spot.delays),
+        queue_clause(run, spot.port)
+    );
+    let (advice, settings) = remedies::spread(run);
+    finding(attribution, "ecmp-collision", message, spots).advise(advice, settings)
+}
+
+fn oversubscription(attribution: &Attribution<'_>, spots: &Spots<'_>) -> Finding {
+    let (run, spot) = (attribution.run, spots[0]);
+    let topology = &run.plan.topology;
+    let (switch, ratio) = (
+        attribution.tiers.lower(spot.port),
+        ratio(attribution, spot.port),
+    );
+    let shown = (ratio * 100.0).round() / 100.0;
+    let tier = if attribution.tiers.of(switch) == Some(1) {
+        "leaf"
+    } else {
+        "switch"
+    };
+    let message = format!(
+        "The {tier} {} is oversubscribed {shown}:1, and its {} could not carry the load. {} slowed {}{}.",
+        topology.node(switch).name,
+        counted(attribution.tiers.beside(spot.port).len(), "uplink"),
+        topology.direction_name(spot.port),
+        attribution.sufferers(&spot.delays),
+        queue_clause(run, spot.port)
+    );
+    let mut finding = finding(attribution, "oversubscription", message, spots);
+    finding.evidence["switch"] = topology.node(switch).name.clone().into();
+    finding.evidence["ratio"] = shown.into();
+    let settings = remedies::faster(run, &attribution.tiers.beside(spot.port), ratio.ceil());
+    finding.advise(
+        "Give it more or faster uplinks, or place the traffic so that less of it goes up.",
         settings,
     )
 }
 
-fn collision(run: &Analysis, spots: &[&Hotspot<'_>]) -> Finding {
-    let (spot, chooser) = (spots[0], path_chooser(run));
-    let message = format!(
-        "{chooser} put competing flows on {} while the links beside it had room: it slowed {} and queued {}.",
-        run.plan.topology.direction_name(spot.port),
-        counted(spot.delays.len(), "flow"),
-        spot.queue(run)
+fn bottleneck(attribution: &Attribution<'_>, spots: &Spots<'_>) -> Finding {
+    let (run, spot) = (attribution.run, spots[0]);
+    let topology = &run.plan.topology;
+    let (rate, link) = (
+        topology.cable(spot.port).rate,
+        topology.direction_name(spot.port),
     );
-    advise_spreading(run, finding(run, "ecmp-collision", message, spots))
-}
-
-/// What keeps each flow on one path.
-pub(super) fn path_chooser(run: &Analysis) -> &'static str {
-    match run.plan.fabric.switch_choice {
-        SwitchChoice::Static => "Static routes",
-        _ => "ECMP",
-    }
-}
-
-pub(super) fn advise_spreading(run: &Analysis, finding: Finding) -> Finding {
-    let fabric = &run.plan.fabric;
-    let scheme = if fabric.kind == Kind::UltraEthernet {
-        "spray"
-    } else {
-        "adaptive"
-    };
-    finding.advise(
-        "Spread each flow over all paths.",
-        (fabric.switching == Switching::Routed).then(|| format!("fabric.load_balancing={scheme}")),
-    )
-}
-
-fn bottleneck(run: &Analysis, spots: &[&Hotspot<'_>]) -> Finding {
-    let (spot, topology) = (spots[0], &run.plan.topology);
-    let rate = topology.cable(spot.port).rate;
     let worst = spot
         .delays
         .iter()
         .max_by_key(|delay| delay.time)
         .unwrap_or(&spot.delays[0]);
-    let is_diffuse = spot.cost < spots.iter().map(|spot| spot.cost).sum::<f64>() / 10.0;
-    let opening = if is_diffuse {
-        "No one link is the bottleneck. The worst is"
-    } else {
-        "The bottleneck is"
+    let is_diffuse =
+        spot.weight.micros < spots.iter().map(|spot| spot.weight.micros).sum::<f64>() / 10.0;
+    let opening = match spot.width {
+        1 if is_diffuse => {
+            format!("No one link is the bottleneck. The worst is {link}: at {rate} it")
+        }
+        1 => format!("The bottleneck is {link}: at {rate} it"),
+        width => format!(
+            "The bottleneck is a group of {} links, such as {link}: at {rate} each, they",
+            grouped(width)
+        ),
     };
-    let used = utilisation_during(run, spot.port, worst)
-        .map(|used| format!(", while {:.0}% used", 100.0 * used))
-        .unwrap_or_default();
-    let degraded = spot.degraded;
-    let queue = if topology.node(spot.port.node).is_host() {
-        String::new()
-    } else {
-        format!(", and queued up to {}", spot.queue(run))
-    };
+    let used = run
+        .utilisation_during(spot.port, worst.during())
+        .filter(|_| worst.job.is_none());
     let message = format!(
-        "{opening} {}: at {} it slowed {}{used}{queue}.",
-        topology.direction_name(spot.port),
-        degraded.map_or(rate.to_string(), |slow| format!(
-            "{slow}, degraded from {rate},"
-        )),
-        counted(spot.delays.len(), "flow"),
+        "{opening} slowed {}{}{}.",
+        attribution.sufferers(&spot.delays),
+        used.map(|used| format!(", while {:.0}% used", 100.0 * used))
+            .unwrap_or_default(),
+        queue_clause(run, spot.port)
     );
-    if degraded.is_some() {
-        let is_avoidable = !run.plan.fabric.spreads_flows()
-            && ![spot.port.node, topology.port(spot.port).peer.node]
-                .iter()
-                .any(|&node| topology.node(node).is_host());
-        let setting = is_avoidable.then(|| "fabric.load_balancing=adaptive".to_owned());
-        return finding(run, "bottleneck", message, spots)
-            .advise("Mend the link, or steer traffic off it.", setting);
-    }
-    let shapers = run
-        .plan
-        .shapers
-        .iter()
-        .filter(|shaper| shaper.ports.binary_search(&spot.port).is_ok());
-    let pcie = run
-        .plan
-        .fabric
-        .nic
-        .pcie_rate
-        .0
-        .filter(|_| topology.node(topology.port(spot.port).peer.node).is_host());
-    if let Some(limit) = shapers
-        .map(|shaper| shaper.bucket.rate)
-        .chain(pcie)
-        .min()
-        .filter(|&limit| limit < rate)
-    {
-        let key = if run.plan.fabric.nic.pcie_rate.0 == Some(limit) {
-            "fabric.nic.pcie_rate"
-        } else {
-            "fabric.shaper"
-        };
-        return finding(run, "bottleneck", message, spots)
-            .advise(format!("It is held to {limit} by {key}: raise that."), []);
-    }
-    let setting = run.plan.double_rate(topology.port(spot.port).link);
-    finding(run, "bottleneck", message, spots)
-        .advise("Give it more capacity, or less traffic.", setting)
+    let (advice, settings) = remedies::more_capacity(run, spot.port);
+    finding(attribution, "bottleneck", message, spots).advise(advice, settings)
 }
 
-fn microburst(run: &Analysis, spots: &[&Hotspot<'_>]) -> Finding {
-    let spot = spots[0];
+fn microburst(attribution: &Attribution<'_>, spots: &Spots<'_>) -> Finding {
+    let (run, spot) = (attribution.run, spots[0]);
     let message = format!(
         "Averages hide a microburst: {} was only {:.1}% used, yet its queue reached {} and was long for at most {} in all.",
         run.plan.topology.direction_name(spot.port),
         100.0 * run.utilisation(spot.port),
-        spot.queue(run),
+        Bytes(run.record.port(spot.port).peak_queue),
         burst_time(run, spot.port).unwrap_or_default()
     );
-    let (advice, settings) = remedies::limit_senders(run, spot.port, spot.delays, spot.senders);
-    finding(run, "microburst", message, spots).advise(advice, settings)
+    let (advice, settings) = remedies::limit_senders(run, spots);
+    let advice = format!("Stagger the senders. {advice}");
+    let finding =
+        finding(attribution, "microburst", message, spots).advise(advice.trim_end(), settings);
+    // It is another view of an incast or a bottleneck, which is named first.
+    Finding {
+        delay: 0.0,
+        ..finding
+    }
 }
 
-fn victims(run: &Analysis, attribution: &Attribution, hotspots: &[Hotspot<'_>]) -> Option<Finding> {
-    let (topology, all) = (&run.plan.topology, || {
-        attribution
-            .victims
-            .values()
-            .flatten()
-            .map(|(delay, _)| delay)
-    });
-    let tree_cost = |tree: &[(LostTime, Vec<End>)]| cost(tree.iter().map(|(delay, _)| delay));
-    let (&root, tree) = attribution
-        .victims
-        .iter()
-        .max_by(|a, b| tree_cost(a.1).total_cmp(&tree_cost(b.1)))?;
-    let (delay, chain) = tree.iter().max_by_key(|(delay, _)| delay.time)?;
-    // One flow that loses a quarter of its time is reported, however many other flows there are.
-    if !attribution.is_notable(all()) && delay.time < (delay.until - delay.from) / 4 {
+/// What there is to say when no one cause was notable.
+pub(super) fn calm(attribution: &Attribution<'_>, hotspots: &[Hotspot]) -> Option<Finding> {
+    let run = attribution.run;
+    if attribution.lost >= NOTABLE_SHARE * attribution.total && attribution.total > 0.0 {
+        let spots: Vec<_> = hotspots.iter().collect();
+        return (!spots.is_empty()).then(|| bottleneck(attribution, &spots));
+    }
+    if let Some(finding) = slow_output(run) {
+        return Some(finding);
+    }
+    let is_quiet = run
+        .summary
+        .packets
+        .known()
+        .is_none_or(|packets| packets.trimmed + packets.dropped == 0);
+    let has_moved = attribution.flows > 0
+        || run
+            .summary
+            .jobs
+            .iter()
+            .any(|job| job.time_us.is_some() && job.network_bytes > 0);
+    if !is_quiet || !has_moved || run.record.deadlock.is_some() {
         return None;
     }
-    let (flow, name) = (run.plan.flow(delay.flow), |node| &topology.node(node).name);
-    let means = if run.plan.ports[chain[0]].credit_buffer.is_some() {
-        "a lack of credits"
-    } else {
-        "pauses"
-    };
-    let links: Vec<_> = chain
+    let queue = run
+        .record
+        .ports
         .iter()
-        .map(|&end| topology.direction_name(end))
-        .collect();
-    let message = format!(
-        "Head-of-line blocking held up {} not bound for the congested link. {} -> {} lost {}: {} spread from the root {} back through {}.",
-        counted(all().count(), "flow"),
-        name(flow.source),
-        name(flow.destination),
-        delay.time,
-        means,
-        topology.direction_name(root),
-        some_of(links.iter().rev().skip(1).cloned(), 4),
-    );
-    let branches: std::collections::BTreeSet<_> =
-        tree.iter().flat_map(|(_, chain)| chain).collect();
-    let evidence = json!({
-        "root": topology.port_name(root),
-        "chain": links,
-        "tree": branches.into_iter().take(100).map(|&end| topology.direction_name(end)).collect::<Vec<_>>(),
-        "flows": tree.iter().take(100).map(|(delay, _)| delay.flow).collect::<Vec<_>>(),
-    });
-    let culprits = hotspots.iter().find(|spot| spot.port == root);
-    let (delays, senders) = culprits.map_or((std::slice::from_ref(delay), 2), |spot| {
-        (spot.delays, spot.senders)
-    });
-    let (advice, settings) = remedies::limit_senders(run, root, delays, senders);
-    let finding = Finding::new("victim", message, evidence)
-        .costing(cost(all()))
-        .advise(advice, settings);
-    Some(Finding {
-        ports: chain.iter().rev().copied().collect(),
-        flows: vec![delay.flow],
-        ..finding
-    })
-}
-
-fn no_congestion(run: &Analysis, attribution: &Attribution) -> Option<Finding> {
-    let ports = || run.record.ports.iter().flatten();
-    let is_quiet = run.summary.packets.trimmed == 0
-        && run.summary.drops["buffer_full"] == 0
-        && run.summary.drops["headroom"] == 0;
-    let queue = ports()
+        .flatten()
         .map(|port| port.peak_queue)
         .max()
-        .filter(|_| is_quiet && attribution.flows > 0 && run.record.deadlock.is_none())?;
+        .filter(|_| run.has_packets());
     let share = 100.0 * attribution.lost / attribution.total.max(f64::MIN_POSITIVE);
-    let message = format!(
-        "No congestion: flows lost {share:.1}% of their time to other traffic, and no queue passed {}.",
-        Bytes(queue)
-    );
+    let lost = match attribution.flows {
+        0 => "no link held a job up for long".to_owned(),
+        _ => format!("flows lost {share:.1}% of their time to other traffic"),
+    };
+    let queues = queue.map(|bytes| format!(", and no queue passed {}", Bytes(bytes)));
+    let message = format!("No congestion: {lost}{}.", queues.unwrap_or_default());
     let finding = Finding::new(
         "no-congestion",
         message,
         json!({ "peak_queue_bytes": queue, "lost_percent": share }),
     );
-    Some(finding.advise(
-        "To study congestion control or load balancing, add traffic.",
-        [],
-    ))
+    Some(match attribution.flows {
+        0 => finding,
+        _ => finding.advise(
+            "To study congestion control or load balancing, add traffic.",
+            [],
+        ),
+    })
+}
+
+/// A link that is slower than its senders' own counts in their ideal time, so they lose nothing to it. It still limits them.
+fn slow_output(run: &Analysis) -> Option<Finding> {
+    let (plan, topology) = (&run.plan, &run.plan.topology);
+    let ends = topology.links.iter().flat_map(|link| link.ends);
+    let port = ends
+        .filter(|end| !topology.node(end.node).is_host())
+        .max_by_key(|&end| run.busy_time(end))?;
+    let (rate, used) = (topology.cable(port).rate, run.utilisation(port));
+    let crosses =
+        |flow: &FlowId| crate::simulator::packet_engine::data_path(plan, *flow).contains(&port);
+    let flows = (0..plan.workload.flows.len() as FlowId).filter(|_| used > 0.7);
+    let flow = flows
+        .filter(|&flow| topology.total_rate(plan.flow(flow).source) > rate)
+        .take(1000)
+        .find(crosses)?;
+    let sender = plan.flow(flow).source;
+    let packets = run.summary.packets.known();
+    let reaction = match packets.map(|packets| (packets.cnps, packets.pause_frames)) {
+        Some((cnps @ 1.., _)) => {
+            let controller = plan.fabric.congestion_control.to_string().to_uppercase();
+            format!(" {controller} cut the rate after {}.", counted(cnps, "CNP"))
+        }
+        Some((_, pauses @ 1..)) => format!(
+            " It took {} to hold the traffic back.",
+            counted(pauses, "pause frame")
+        ),
+        _ => String::new(),
+    };
+    let message = format!(
+        "The bottleneck is {}: it runs at {rate}, and {} can send at {}. It was {:.0}% used{}.{reaction}",
+        topology.direction_name(port),
+        topology.node(sender).name,
+        topology.total_rate(sender),
+        100.0 * used,
+        queue_clause(run, port)
+    );
+    let row = json!({ "port": topology.port_name(port), "link": topology.direction_name(port), "utilisation": used });
+    let (advice, settings) = remedies::more_capacity(run, port);
+    let finding = Finding::new(
+        "bottleneck",
+        message,
+        json!({ "port_count": 1, "ports": [row] }),
+    );
+    Some(finding.at([port]).advise(advice, settings))
+        .filter(|_| !super::paths::is_spread(plan) || run.faces_host(port))
 }

@@ -1,4 +1,4 @@
-//! Findings about pause storms, livelock, flooding, the spanning tree, and hosts that are slower than their links.
+//! Findings about pause storms, livelock, flooding and the spanning tree.
 
 use serde_json::json;
 
@@ -8,11 +8,11 @@ use crate::shared::units::{Bytes, Span, counted, grouped};
 use crate::simulator::analysis::{Analysis, FlowStatus};
 use crate::simulator::scenario::fabric::Recovery;
 
-/// A core, or a link, that was busy for this share of the run is a limit.
+/// A link that was busy for this share of the run is a limit.
 const BUSY: f64 = 0.75;
 
 pub(super) fn find(run: &Analysis) -> Vec<Finding> {
-    [pause_storm, livelock, flooding, spanning_tree, busy_core]
+    [pause_storm, livelock, flooding, spanning_tree]
         .into_iter()
         .filter_map(|rule| rule(run))
         .collect()
@@ -152,35 +152,6 @@ fn spanning_tree(run: &Analysis) -> Option<Finding> {
         finding.advise(
             "Route, so that ECMP can use them all.",
             ["fabric.switching=routed".to_owned()],
-        )
-    })
-}
-
-fn busy_core(run: &Analysis) -> Option<Finding> {
-    let (cpu, host) = run
-        .record
-        .cpu
-        .iter()
-        .zip(&run.plan.topology.nodes)
-        .max_by_key(|(cpu, _)| cpu.busiest_core)?;
-    let share = (cpu.busiest_core.0 as f64 / run.summary.end.0.max(1) as f64).min(1.0);
-    let message = format!(
-        "The host is the limit: one core of {} spent {:.0}% of the run on TCP.",
-        host.name,
-        100.0 * share
-    );
-    let finding = Finding::new(
-        "host-cpu",
-        message,
-        json!({ "host": host.name, "core_utilisation": share }),
-    )
-    .urgent();
-    (share > BUSY).then(|| {
-        finding.advise(
-            "Use more connections, fewer copies, or RDMA.",
-            ["fabric.kernel.copies=0".to_owned()]
-                .into_iter()
-                .filter(|_| run.plan.fabric.kernel.copies > 0),
         )
     })
 }

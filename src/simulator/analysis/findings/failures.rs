@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::{Finding, some_of};
+use super::{Finding, Nature, some_of};
 use crate::shared::headroom::LARGEST_BUFFER;
 use crate::shared::units::{Bytes, counted};
 use crate::simulator::analysis::materials::{describe_buffer, oversized_buffer};
@@ -237,7 +237,8 @@ fn buffer(run: &Analysis) -> Option<Finding> {
         let peak = Bytes(run.summary.peak_buffer_bytes?);
         let message =
             format!("A switch held {peak} at once, and a large switch chip has {LARGEST_BUFFER}.");
-        let finding = Finding::new("buffer", message, json!({ "buffer_bytes": peak.0 })).urgent();
+        let finding = Finding::new("buffer", message, json!({ "buffer_bytes": peak.0 }))
+            .of_nature(Nature::Caveat);
         let setting = format!("fabric.buffer.size={}", LARGEST_BUFFER.exact());
         return (peak > LARGEST_BUFFER)
             .then(|| finding.advise("Give the switches a real buffer.", [setting]));
@@ -245,7 +246,7 @@ fn buffer(run: &Analysis) -> Option<Finding> {
     let evidence =
         json!({ "switch": run.plan.topology.node(switch).name, "buffer_bytes": bytes.0 });
     let finding = Finding::new("buffer", describe_buffer(&run.plan, need) + ".", evidence);
-    Some(finding.urgent().advise(
+    Some(finding.of_nature(Nature::Caveat).advise(
         "Spread the long links over more switches, end them on switches with deep buffers, or do without flow control there.",
         [],
     ))

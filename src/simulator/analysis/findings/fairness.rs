@@ -3,22 +3,22 @@
 use serde_json::json;
 
 use super::attribution::{Attribution, LostTime};
+use super::congestion::Hotspot;
 use super::{Finding, remedies};
-use crate::shared::topology::End;
-use crate::shared::units::{Rate, Span, Time};
+use crate::shared::units::{Rate, Time};
 use crate::simulator::analysis::Analysis;
 use crate::simulator::packet_engine::FlowCounters;
 
 /// Unfair means Jain's index below this, and the fastest flow at this many times the slowest.
 const UNFAIR: (f64, f64) = (0.9, 2.0);
 
-pub(super) fn find(
-    run: &Analysis,
-    attribution: &Attribution,
-    port: End,
-    delays: &[LostTime],
-) -> Option<Finding> {
-    let counters = |delay: &LostTime| &run.record.flows[delay.flow as usize];
+pub(super) fn find(attribution: &Attribution<'_>, spot: &Hotspot) -> Option<Finding> {
+    let (run, port) = (attribution.run, spot.port);
+    // Only plain flows of a packet run note their progress.
+    let delays: Vec<_> = (spot.delays.iter().copied())
+        .filter(|delay| delay.job.is_none() && delay.flow.is_some())
+        .collect();
+    let counters = |delay: &LostTime| &run.record.flows[delay.flow.unwrap_or_default() as usize];
     let longest = delays.iter().max_by_key(|delay| delay.until - delay.from)?;
     // The longest flow is compared with those that were running a tenth of the way through it.
     let early = longest.from + (longest.until - longest.from) / 10;
@@ -53,24 +53,22 @@ pub(super) fn find(
             )
         },
     );
-    let shortfall = |(rate, delay): (&f64, &&LostTime)| LostTime {
-        time: (period * 2)
-            .times((1.0 - rate * count / sum).max(0.0))
-            .min(delay.time),
-        ..**delay
+    let shortfall = |(rate, delay): (&f64, &&LostTime)| {
+        let time = (period * 2).times((1.0 - rate * count / sum).max(0.0));
+        delay.part(time.min(delay.time), port)
     };
     let shortfalls: Vec<_> = rates.iter().zip(&competitors).map(shortfall).collect();
-    if !(jain < UNFAIR.0
-        && fastest.0 >= UNFAIR.1 * slowest.0
-        && attribution.is_notable(shortfalls.iter()))
-    {
+    let weight = attribution.weigh(&shortfalls);
+    if !(jain < UNFAIR.0 && fastest.0 >= UNFAIR.1 * slowest.0 && weight.is_notable) {
         return None;
     }
     let topology = &run.plan.topology;
     let share = |(rate, delay): (f64, &LostTime)| {
         format!(
             "{} sent at {}",
-            topology.node(run.plan.flow(delay.flow).source).name,
+            topology
+                .node(run.plan.flow(counters(delay).flow).source)
+                .name,
             Rate(rate as u64)
         )
     };
@@ -82,18 +80,17 @@ pub(super) fn find(
         share(slowest)
     );
     let evidence = json!({ "port": topology.port_name(port), "jain_index": jain, "fastest_gbps": fastest.0 / 1e9, "slowest_gbps": slowest.0 / 1e9 });
-    let (advice, settings) = remedies::limit_senders(run, port, delays, competitors.len());
-    let cost = shortfalls
-        .iter()
-        .map(|delay| delay.time)
-        .sum::<Span>()
-        .as_micros();
+    let (advice, settings) = remedies::limit_senders(run, &[spot]);
+    let finding = Finding::new("unfairness", message, evidence)
+        .weighing(weight)
+        .at([port]);
     Some(Finding {
-        ports: vec![port],
-        flows: vec![slowest.1.flow, fastest.1.flow],
-        ..Finding::new("unfairness", message, evidence)
-            .costing(cost)
-            .advise(advice, settings)
+        flows: [slowest.1, fastest.1]
+            .map(|delay| counters(delay).flow)
+            .to_vec(),
+        // What one flow loses another gains, so the last ends no later.
+        delay: 0.0,
+        ..finding.advise(advice, settings)
     })
 }
 

@@ -1,15 +1,16 @@
-//! Jobs that did not finish, with who waits for whom, and the links that held jobs up.
+//! Jobs that did not finish, with who waits for whom, and the GPUs that held jobs up.
 
 use serde_json::json;
 
-use super::Finding;
-use crate::shared::units::{Bytes, Span, counted, grouped};
+use super::attribution::Weight;
+use super::{Finding, Nature};
+use crate::shared::units::{Bytes, counted, grouped};
 use crate::simulator::analysis::Analysis;
 use crate::simulator::analysis::jobs::{self, JobResult};
 use crate::simulator::packet_engine::Stop;
 use crate::simulator::ranks::{Need, RankRecord, Wait};
 use crate::simulator::workload::Job;
-use crate::simulator::workload::program::Work;
+use crate::simulator::workload::program::{Activity, Work};
 
 /// A message names at most this many waiting ranks. The evidence has the whole chain.
 const MAX_NAMED: usize = 4;
@@ -19,8 +20,7 @@ pub(super) fn find(run: &Analysis) -> Vec<Finding> {
     let findings = |((job, ranks), result)| {
         unfinished(run, job, ranks, result)
             .into_iter()
-            .chain(straggler(run, result))
-            .chain(slow_gpu(run, job, result))
+            .chain(slow_gpu(run, job, ranks, result))
     };
     jobs::with_ranks(&run.plan, &run.record)
         .zip(&run.summary.jobs)
@@ -164,66 +164,13 @@ fn chain(
     (chain, needs)
 }
 
-fn straggler(run: &Analysis, job: &JobResult) -> Option<Finding> {
-    let straggler = job.straggler.as_ref()?;
-    let (end, port) = (straggler.end, run.record.port(straggler.end));
-    let (cause, advice) = match straggler.degraded {
-        Some(rate) => (
-            format!(
-                "ran at {rate} instead of {}",
-                run.plan.topology.cable(end).rate
-            ),
-            "Mend the link, or place the job elsewhere.",
-        ),
-        None if port.dropped() > 0 => (
-            format!("lost {}", counted(port.dropped(), "packet")),
-            "See why it loses packets.",
-        ),
-        None if port.replayed > 0 => (
-            format!("had to replay {}", counted(port.replayed, "packet")),
-            "Mend the link, or place the job elsewhere.",
-        ),
-        None if straggler.lacks_nics => (
-            format!(
-                "serves a server with fewer of the job's NICs than others have, and queued up to {}",
-                Bytes(port.peak_queue)
-            ),
-            "Give the job the same number of ranks in each server.",
-        ),
-        None => (
-            match run.has_packets() {
-                true => format!("was shared, and queued up to {}", Bytes(port.peak_queue)),
-                false => "was shared".to_owned(),
-            },
-            "Spread the load with adaptive routing or more channels, or place the job so that less of its traffic meets there.",
-        ),
-    };
-    // The delays of several connections can add up to more than the job took.
-    let effect = if straggler.late_us < job.duration.as_micros() {
-        format!(
-            "made its messages {} late in",
-            Span::from_seconds(straggler.late_us / 1e6)
-        )
-    } else {
-        "kept its messages late throughout".to_owned()
-    };
-    let message = format!(
-        "The straggler of `{}` is rank {} ({}): {} {cause}, which {effect} a job of {}.",
-        job.name, straggler.rank, straggler.host, straggler.link, job.duration
-    );
-    let finding = Finding::new(
-        "straggler",
-        message,
-        json!({ "job": job.name, "straggler": straggler }),
-    );
-    Some(Finding {
-        ports: vec![end],
-        ..finding.costing(straggler.late_us).advise(advice, [])
-    })
-}
-
 /// Tells of the slowest of the job's GPUs that a fault slowed while it ran.
-fn slow_gpu(run: &Analysis, job: &Job, result: &JobResult) -> Option<Finding> {
+fn slow_gpu(
+    run: &Analysis,
+    job: &Job,
+    ranks: &[RankRecord],
+    result: &JobResult,
+) -> Option<Finding> {
     let end = job.start + result.duration;
     let slow = job.hosts.iter().enumerate().filter_map(|(rank, host)| {
         let periods = run.plan.faults.slow_gpus.get(host)?.iter();
@@ -247,9 +194,16 @@ fn slow_gpu(run: &Analysis, job: &Job, result: &JobResult) -> Option<Finding> {
         100.0 * speed
     );
     let evidence = json!({ "job": job.name, "rank": rank, "host": host, "factor": speed, "slow_gpus": slow.len() });
+    let micros = ranks[rank].clock.spent[Activity::Compute as usize].as_micros() * (1.0 - speed);
+    let weight = Weight {
+        micros,
+        delay: micros / result.duration.as_micros().max(1e-6),
+        ..Weight::default()
+    };
     Some(
         Finding::new("slow-gpu", message, evidence)
-            .urgent()
+            .of_nature(Nature::Fault)
+            .weighing(weight)
             .advise("Replace the GPU, or place the job elsewhere.", []),
     )
 }

@@ -4,86 +4,42 @@ use std::cmp::Reverse;
 
 use serde_json::json;
 
-use super::{Finding, some_of};
+use super::attribution::{Attribution, Cause, Weight};
+use super::links::{DROPS_OF_DEAD_LINKS, dead_links};
+use super::{Finding, Nature, some_of, timeouts};
 use crate::shared::sort::CompactSort;
 use crate::shared::topology::End;
-use crate::shared::units::{Bytes, Span, counted, grouped};
-use crate::simulator::analysis::Analysis;
+use crate::shared::units::{Bytes, counted, grouped};
+use crate::simulator::analysis::{Analysis, Outcome};
 use crate::simulator::packet_engine::DropCause;
-use crate::simulator::scenario::fabric::{FlowControl, Placement, Recovery};
+use crate::simulator::scenario::fabric::{FlowControl, Kind, Placement, Recovery};
 
-pub(super) fn find(run: &Analysis) -> Vec<Finding> {
-    DropCause::ALL
+pub(super) fn find(attribution: &Attribution<'_>) -> Vec<Finding> {
+    let run = attribution.run;
+    // Such drops are counted far from the dead link, which has a finding of its own.
+    let is_told =
+        |cause: &DropCause| DROPS_OF_DEAD_LINKS.contains(cause) && !dead_links(run).is_empty();
+    let causes = DropCause::ALL
         .into_iter()
-        .filter_map(|cause| drops(run, cause))
-        .chain(waste(run))
+        .filter(|cause| run.summary.drops[cause.key()] != 0 && !is_told(cause));
+    causes
+        .filter_map(|cause| drops(attribution, cause))
+        .chain(waste(attribution))
         .collect()
 }
 
-/// Finds retransmission beyond what the losses call for, and time spent waiting for timeouts.
-fn waste(run: &Analysis) -> Option<Finding> {
+/// Finds retransmission beyond what the losses call for.
+fn waste(attribution: &Attribution<'_>) -> Option<Finding> {
+    let run = attribution.run;
     let (packets, fabric) = (&run.summary.packets, &run.plan.fabric);
     let lost = packets.dropped + packets.trimmed;
-    let recovery: f64 = run
-        .record
-        .flows
-        .iter()
-        .map(|counters| counters.recovery.as_micros())
-        .sum();
-    let timed_out = run
-        .record
-        .flows
-        .iter()
-        .filter(|counters| counters.timeouts > 0);
-    let timeout = timed_out
-        .map(|counters| run.ack_timeout(counters.flow))
-        .max();
-    let timeout = timeout.unwrap_or(fabric.queue_pair.ack_timeout);
-    if fabric.kind.is_tcp() {
-        return tcp_timeouts(run, recovery);
-    }
-    let is_queue_pair = fabric.kind.has_queue_pairs();
-    let waited = if is_queue_pair {
-        (timeout.as_micros() * packets.timeouts as f64).min(recovery)
-    } else {
-        0.0
-    };
     let needless = packets.retransmitted.saturating_sub(lost);
-    let round_trip = run
-        .flows
-        .iter()
-        .map(|flow| flow.breakdown.propagation)
-        .max()
-        .unwrap_or_default();
-    let shorter = (round_trip * 20).max(Span::micros(500));
-    let has_recovered = run.record.flows.iter().any(|counters| {
-        let is_open = run.plan.flow(counters.flow).is_connection() && counters.failed.is_none();
-        counters.timeouts > 0 && (counters.finished.is_some() || is_open)
-    });
-    // Where every flow that timed out is unfinished, its peer was out of reach, and a longer wait would not help.
-    let is_unreachable = lost == 0
-        && packets.timeouts > 0
-        && !has_recovered
-        && run.summary.flows.finished < run.summary.flows.total;
-    let is_resending = needless > lost && needless * 50 > packets.data && !is_unreachable;
-    let is_waiting = lost > 0 && has_recovered && waited > recovery / 2.0 && shorter < timeout;
-    let evidence = json!({ "retransmitted": packets.retransmitted, "lost": lost, "timeouts": packets.timeouts });
-    if is_waiting {
-        let message = format!(
-            "Senders sat idle through {} of {timeout} each, because nothing told them of a loss.",
-            counted(packets.timeouts, "timeout")
-        );
-        let key = if timeout == fabric.queue_pair.ack_timeout {
-            "ack_timeout"
-        } else {
-            "job_ack_timeout"
-        };
-        let setting = format!("fabric.queue_pair.{key}={}", shorter.exact());
-        return Some(
-            Finding::new("retransmission", message, evidence)
-                .costing(waited)
-                .advise("Give up waiting sooner.", [setting]),
-        );
+    // A peer that is out of reach, or not ready, has a finding of its own.
+    let is_told = lost == 0
+        && (run.summary.outcome == Outcome::Failed
+            || !attribution.of(Cause::ReceiverNotReady).is_empty());
+    if needless <= lost || needless * 50 <= packets.data || is_told || fabric.kind.is_tcp() {
+        return None;
     }
     let message = format!(
         "{} sent again for {} lost, which adds {:.0}% to the traffic.",
@@ -91,94 +47,77 @@ fn waste(run: &Analysis) -> Option<Finding> {
         grouped(lost),
         100.0 * packets.retransmitted as f64 / packets.data.max(1) as f64
     );
-    let is_early = run
-        .plan
-        .workload
-        .flows
-        .iter()
-        .any(|flow| flow.receive_delay > Span::ZERO);
-    let going_back = "Going back resends all that was in flight, so avoid the loss.";
+    let is_queue_pair = fabric.kind.has_queue_pairs();
+    let premature = "The timeout fires for packets that are only queued.";
     let (advice, setting) = match (lost, packets.timeouts) {
-        (0, _) if is_early => (
-            "Sends came before their receives were posted: post them sooner.",
-            None,
-        ),
         (0, 0) => (
             "Packets arrived out of order, and were taken for lost.",
             None,
         ),
         (_, 1..) if !is_queue_pair => {
             let longer = format!("fabric.uet.timeout={}", (fabric.uet.timeout * 4).exact());
-            (
-                "The timeout fires for packets that are only queued.",
-                Some(longer),
-            )
+            (premature, (packets.dropped == 0).then_some(longer))
         }
         _ if !is_queue_pair => (
             "Ordered delivery, or fast loss detection, resends more than was lost.",
             None,
         ),
-        (1.., 0) if fabric.recovery == Recovery::Selective => (
+        (0, _) => {
+            let timed_out = run
+                .record
+                .flows
+                .iter()
+                .find(|counters| counters.timeouts > 0)?;
+            let (timeout, key) = timeouts::timeout_of(run, timed_out.flow);
+            (
+                premature,
+                Some(format!("fabric.{key}={}", (timeout * 16).exact())),
+            )
+        }
+        (_, 0) if fabric.recovery == Recovery::Selective => (
             "Packets came beyond the reorder window, or so late that they were taken for lost.",
             None,
         ),
-        _ if fabric.recovery == Recovery::Selective && lost > 0 => (
+        _ if fabric.recovery == Recovery::Selective => (
             "A timeout resends all that is unacknowledged, so avoid the loss.",
             None,
         ),
-        (0, _) => {
-            let longer = format!("fabric.queue_pair.ack_timeout={}", (timeout * 16).exact());
-            (
-                "The timeout fires for packets that are only queued.",
-                Some(longer),
-            )
-        }
         _ => {
             let cause = DropCause::ALL
                 .into_iter()
                 .max_by_key(|cause| run.summary.drops[cause.key()].as_u64());
+            let setting = cause
+                .and_then(|cause| remedy_for(run, cause).2)
+                .map(String::from);
             (
-                going_back,
-                cause
-                    .and_then(|cause| remedy_for(run, cause).2)
-                    .map(String::from),
+                "Going back resends all that was in flight, so avoid the loss.",
+                setting,
             )
         }
     };
-    let cost = recovery * needless as f64 / packets.retransmitted.max(1) as f64;
-    is_resending.then(|| {
+    let resending = |counters: &crate::simulator::packet_engine::FlowCounters| {
+        counters
+            .recovery
+            .saturating_sub(timeouts::waited(run, counters))
+            .as_micros()
+    };
+    let (flows, connections) = run.record.flows.split_at(run.flows.len());
+    let recovery = flows.iter().map(resending).sum::<f64>()
+        + connections.iter().map(resending).fold(0.0, f64::max);
+    let weight = Weight {
+        micros: recovery * needless as f64 / packets.retransmitted as f64,
+        ..Weight::default()
+    };
+    let evidence = json!({ "retransmitted": packets.retransmitted, "lost": lost, "timeouts": packets.timeouts });
+    Some(
         Finding::new("retransmission", message, evidence)
-            .costing(cost)
-            .advise(advice, setting)
-    })
+            .weighing(weight)
+            .advise(advice, setting),
+    )
 }
 
-fn tcp_timeouts(run: &Analysis, recovery_us: f64) -> Option<Finding> {
-    let (timeouts, least) = (
-        run.summary.packets.timeouts,
-        run.plan.fabric.socket.min_timeout,
-    );
-    let message = format!(
-        "Senders sat idle through {} of {least} or more, because no SACK told them of a loss.",
-        counted(timeouts, "timeout")
-    );
-    let has_recovered = run
-        .record
-        .flows
-        .iter()
-        .any(|counters| counters.timeouts > 0 && counters.finished.is_some());
-    let setting = (least > Span::micros(500)).then(|| "fabric.socket.min_timeout=500us".to_owned());
-    let finding = Finding::new("retransmission", message, json!({ "timeouts": timeouts }));
-    let waited = (least.as_micros() * timeouts as f64).min(recovery_us);
-    (has_recovered && run.summary.packets.dropped > 0).then(|| {
-        finding
-            .costing(waited)
-            .advise("Give up waiting sooner.", setting)
-    })
-}
-
-fn drops(run: &Analysis, cause: DropCause) -> Option<Finding> {
-    let (topology, packets) = (&run.plan.topology, &run.summary.packets);
+fn drops(attribution: &Attribution<'_>, cause: DropCause) -> Option<Finding> {
+    let (run, topology) = (attribution.run, &attribution.run.plan.topology);
     let ends = topology.links.iter().flat_map(|link| link.ends);
     let mut places: Vec<_> = ends
         .map(|end| (end, run.record.port(end).drops[cause as usize]))
@@ -187,21 +126,15 @@ fn drops(run: &Analysis, cause: DropCause) -> Option<Finding> {
     places.compact_sort_by_key(|&(end, count)| (Reverse(count), end));
     let total: u64 = places.iter().map(|(_, count)| count).sum();
     let worst = places.first()?.0;
-    // Recovery time is shared among the causes in proportion to the packets that each dropped.
-    let recovery: f64 = run
-        .record
-        .flows
-        .iter()
-        .map(|counters| counters.recovery.as_micros())
-        .sum();
-    let cost = recovery * total as f64 / (packets.dropped + packets.trimmed) as f64;
+    let own = attribution.weigh(attribution.of(Cause::drops(cause)));
+    let weight = timeouts::with_their_wait(attribution, own, total);
     let ports: Vec<_> = places
         .iter()
         .take(20)
         .map(|&(end, count)| json!({ "port": topology.port_name(end), "drops": count }))
         .collect();
     if cause == DropCause::Headroom {
-        return Some(headroom(run, worst, &places, total).costing(cost));
+        return Some(headroom(run, worst, &places, total).weighing(weight));
     }
     let (reason, advice, setting) = remedy_for(run, cause);
     let place = |end| {
@@ -226,9 +159,18 @@ fn drops(run: &Analysis, cause: DropCause) -> Option<Finding> {
         message,
         json!({ "cause": cause.key(), "packets": total, "ports": ports }),
     );
+    let is_on_the_wire = matches!(cause, DropCause::Loss | DropCause::BitErrors);
+    let nature = match run.summary.outcome {
+        Outcome::Failed if is_on_the_wire && 2 * total > run.summary.packets.dropped => {
+            Nature::Fatal
+        }
+        _ if cause == DropCause::BufferFull => Nature::Ordinary,
+        _ => Nature::Fault,
+    };
     Some(
         finding
-            .costing(cost)
+            .of_nature(nature)
+            .weighing(weight)
             .advise(advice, setting.map(String::from)),
     )
 }
@@ -284,30 +226,12 @@ fn remedy_for(
             Some("fabric.link_retry=true"),
         ),
     };
-    // Faster rerouting helps only if routing reconverged at all, and some flow got through after that.
-    let is_slow = fabric
-        .reconvergence
-        .0
-        .is_none_or(|delay| delay > Span::micros(1))
-        && !run.summary.reroutes.is_empty();
-    let has_way_round = run
-        .record
-        .flows
-        .iter()
-        .any(|counters| counters.retransmitted > 0 && counters.finished.is_some());
-    let (reroute, sooner) = if is_slow && has_way_round {
-        (
-            "Reroute sooner, so that fewer are lost.",
-            Some("fabric.reconvergence=1us"),
-        )
-    } else {
-        ("Mend the link, or give the hosts another way.", None)
-    };
     match cause {
         DropCause::BufferFull if fabric.flow_control == FlowControl::None => (
             "a full buffer",
             "Make the fabric lossless.",
-            Some("fabric.flow_control=pfc"),
+            // The other transports are built for loss, and can be slower with pauses.
+            (fabric.kind == Kind::Roce).then_some("fabric.flow_control=pfc"),
         ),
         DropCause::BufferFull => (
             "a full buffer",
@@ -326,7 +250,7 @@ fn remedy_for(
         ),
         DropCause::Loss => ("injected loss", mend, retry),
         DropCause::BitErrors => ("bit errors", mend, retry),
-        DropCause::LinkDown => ("a link that was down", reroute, sooner),
+        DropCause::LinkDown => ("a link that was down", "Mend the link.", None),
         DropCause::NoRoute => (
             "want of a route",
             "Mend the link, or give the hosts another way.",

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::Finding;
-use super::contention::are_notable;
+use super::attribution::{NOTABLE_AT_FLOW_LEVEL, NOTABLE_SHARE};
+use super::{Finding, Nature};
 use crate::shared::topology::End;
 use crate::shared::units::{Span, Time};
 use crate::simulator::analysis::jobs::CollectiveResult;
@@ -25,10 +25,7 @@ pub(super) fn find(run: &Analysis, rates: &Rates) -> Vec<Finding> {
     use CongestionControl::{Dcqcn, Nscc, NsccRccc, Rccc};
     let (plan, topology) = (&run.plan, &run.plan.topology);
     let control = plan.fabric.congestion_control;
-    let is_between_switches = |delay: &Delay| {
-        let nodes = [delay.port.node, topology.port(delay.port).peer.node];
-        !nodes.iter().any(|&node| topology.node(node).is_host())
-    };
+    let is_between_switches = |delay: &Delay| run.is_between_switches(delay.port);
     let matters = |is_picked: &dyn Fn(&Delay) -> bool| {
         are_notable(run, rates.delays.iter().filter(|delay| is_picked(delay)))
     };
@@ -144,7 +141,8 @@ pub(super) fn find(run: &Analysis, rates: &Rates) -> Vec<Finding> {
         return Vec::new();
     }
     let message = format!("These times are rough: {}.", reasons.join("; "));
-    let finding = Finding::new("rough", message, json!({ "causes": causes })).urgent();
+    let finding =
+        Finding::new("rough", message, json!({ "causes": causes })).of_nature(Nature::Caveat);
     vec![
         finding.advise(
             "Check them with a zoom, or with the packet engine.",
@@ -154,6 +152,31 @@ pub(super) fn find(run: &Analysis, rates: &Rates) -> Vec<Finding> {
                 .flat_map(|stretch| stretch.settings()),
         ),
     ]
+}
+
+/// Whether these delays matter to the flows, or to some job.
+fn are_notable<'a>(run: &Analysis, delays: impl Iterator<Item = &'a Delay>) -> bool {
+    let mut of_flows = 0.0;
+    for delay in delays {
+        match delay
+            .job
+            .map(|job| run.summary.jobs[usize::from(job)].duration)
+        {
+            Some(duration) if delay.late > duration.times(NOTABLE_AT_FLOW_LEVEL) => return true,
+            Some(_) => {}
+            None => of_flows += delay.lost.as_micros(),
+        }
+    }
+    let lives = run.record.flows.iter().filter_map(|counters| {
+        Some(
+            counters
+                .finished
+                .unwrap_or(run.summary.end)
+                .since(counters.started?)
+                .as_micros(),
+        )
+    });
+    of_flows > NOTABLE_SHARE * lives.sum::<f64>()
 }
 
 /// Whether a step or a trace has a collective between servers whose messages are small enough for LL or LL128.

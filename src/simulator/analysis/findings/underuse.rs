@@ -3,10 +3,10 @@
 use serde_json::json;
 
 use super::Finding;
-use super::attribution::{Attribution, Limit, cost};
+use super::attribution::{Attribution, Cause, Limit};
 use crate::shared::topology::End;
-use crate::shared::units::counted;
 use crate::simulator::analysis::Analysis;
+use crate::simulator::packet_engine;
 use crate::simulator::workload::FlowId;
 
 /// Why a flow could not fill its path, and what to do about it.
@@ -19,47 +19,48 @@ struct Diagnosis {
 }
 
 /// Gives one finding for each kind of limit that cost a notable time, told by the flow that lost most.
-pub(super) fn find<'a>(
-    run: &'a Analysis,
-    attribution: &'a Attribution,
-) -> impl Iterator<Item = Finding> + 'a {
-    attribution.limited.iter().filter_map(|(&limit, flows)| {
-        let delays = || flows.iter().map(|(delay, ..)| delay);
-        let &(delay, link, used) = flows
-            .iter()
-            .max_by_key(|(delay, ..)| delay.time)
-            .filter(|_| attribution.is_notable(delays()))?;
-        let topology = &run.plan.topology;
-        let flow = run.plan.flow(delay.flow);
+pub(super) fn find(attribution: &Attribution<'_>) -> Vec<Finding> {
+    let (run, topology) = (attribution.run, &attribution.run.plan.topology);
+    let finding = |limit: Limit| {
+        let losses = attribution.of(Cause::Limit(limit));
+        let weight = Some(attribution.weigh(losses)).filter(|weight| weight.is_notable)?;
+        let worst = losses.iter().max_by_key(|lost| lost.time)?;
+        let (id, link) = (worst.flow?, worst.at);
+        let used = run
+            .utilisation_during(link, worst.during())
+            .unwrap_or(run.utilisation(link));
         let diagnosis = match limit {
             Limit::Credits => too_few_credits(),
-            Limit::Window => small_window(run, delay.flow, link),
+            Limit::Window => small_window(run, id, link),
             Limit::RateCuts => slow_recovery(run),
         };
         let message = format!(
             "{} was only {:.0}% used while {} -> {} waited to send, because {}. That held back {}.",
             topology.direction_name(link),
             100.0 * used,
-            topology.node(flow.source).name,
-            topology.node(flow.destination).name,
+            topology.node(run.plan.flow(id).source).name,
+            topology.node(run.plan.flow(id).destination).name,
             diagnosis.reason,
-            counted(flows.len(), "flow"),
+            attribution.sufferers(losses),
         );
         let evidence = json!({
             "cause": diagnosis.cause,
             "port": topology.port_name(link),
             "utilisation": used,
-            "flows": flows.len(),
+            "flows": losses.len(),
         });
         let finding = Finding::new("under-used", message, evidence)
-            .costing(cost(delays()))
-            .advise(diagnosis.advice, diagnosis.settings);
+            .weighing(weight)
+            .at([link]);
         Some(Finding {
-            ports: vec![link],
-            flows: vec![delay.flow],
-            ..finding
+            flows: Vec::from_iter(worst.job.is_none().then_some(id)),
+            ..finding.advise(diagnosis.advice, diagnosis.settings)
         })
-    })
+    };
+    [Limit::Window, Limit::RateCuts, Limit::Credits]
+        .into_iter()
+        .filter_map(finding)
+        .collect()
 }
 
 fn too_few_credits() -> Diagnosis {
@@ -74,7 +75,7 @@ fn too_few_credits() -> Diagnosis {
 fn small_window(run: &Analysis, id: FlowId, link: End) -> Diagnosis {
     let fabric = &run.plan.fabric;
     let flow = run.plan.flow(id);
-    let round_trip = run.flows[id as usize].breakdown.propagation;
+    let round_trip = packet_engine::ideal(&run.plan, id).propagation;
     let in_flight = run.plan.topology.cable(link).rate.bytes_in(round_trip);
     let window = |reason, advice, setting: Option<String>| Diagnosis {
         cause: "window",
@@ -91,10 +92,13 @@ fn small_window(run: &Analysis, id: FlowId, link: End) -> Diagnosis {
         )
     } else if fabric.runs_tcp(flow.class) {
         let larger = fabric.socket.initial_window.saturating_mul(4);
+        // A larger first burst makes things worse where queues have built up already.
+        let packets = &run.summary.packets;
+        let is_calm = packets.dropped + packets.ecn_marked == 0;
         window(
             "TCP's window was still growing, or had been cut",
             "Start with a larger window, or avoid the losses.",
-            Some(format!("fabric.socket.initial_window={larger}")),
+            is_calm.then(|| format!("fabric.socket.initial_window={larger}")),
         )
     } else if fabric.controller().capabilities().reads_acks {
         Diagnosis {
@@ -103,11 +107,14 @@ fn small_window(run: &Analysis, id: FlowId, link: End) -> Diagnosis {
             advice: "Let the rate or window rise faster, or try another controller.",
             settings: Vec::new(),
         }
-    } else if fabric.kind.has_queue_pairs() {
+    } else if fabric.kind.has_queue_pairs() && fabric.queue_pair.window.0.is_some() {
+        let wider = (in_flight * 5 / 4).next_multiple_of(fabric.mtu.0);
+        let own = fabric.queue_pair.window.0.and_then(|window| window.0);
         window(
             "the window does not cover the round trip",
             "Widen the window.",
-            Some("fabric.queue_pair.window=none".to_owned()),
+            own.filter(|own| own.0 < wider)
+                .map(|_| format!("fabric.queue_pair.window={wider}")),
         )
     } else {
         window(

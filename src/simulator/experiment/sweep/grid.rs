@@ -10,7 +10,10 @@ use crate::shared::units::{Bytes, Length, Rate, Span, grouped};
 use crate::simulator::scenario::{Scenario, is_within};
 
 const MAX_POINTS: u64 = 100_000;
-const EXAMPLE: &str = "write it like --vary traffic.0.load=0.2,0.4,0.6";
+
+fn example(option: &str) -> String {
+    format!("write it like {option} fabric.mtu=1024,2048,4096")
+}
 
 /// A varied key and the values that it takes, as typed.
 #[derive(Clone, Debug)]
@@ -23,20 +26,24 @@ impl FromStr for Axis {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let (key, list) = text.split_once('=').ok_or_else(|| {
-            Error::input("there is no `=`", EXAMPLE).about(&format!("--vary {}", shortened(text)))
-        })?;
-        Self::new(key.trim().to_owned(), split_values(list))
+        Self::parse("--vary", text)
     }
 }
 
 impl Axis {
-    pub fn new(key: String, values: Vec<String>) -> Result<Self> {
+    /// Reads what follows `option` on the command line.
+    pub fn parse(option: &str, text: &str) -> Result<Self> {
+        let (key, list) = text.split_once('=').ok_or_else(|| {
+            Error::input("there is no `=`", example(option))
+                .about(&format!("{option} {}", shortened(text)))
+        })?;
+        Self::new(option, key.trim().to_owned(), split_values(list))
+    }
+
+    pub fn new(option: &str, key: String, values: Vec<String>) -> Result<Self> {
         let refuse = |cause: &str, remedy: &str| {
-            Err(Error::input(cause, remedy).about(&format!(
-                "--vary {}",
-                shortened(&format!("{key}={}", values.join(",")))
-            )))
+            let given = shortened(&format!("{key}={}", values.join(",")));
+            Err(Error::input(cause, remedy).about(&format!("{option} {given}")))
         };
         if key == "seed" {
             return refuse(
@@ -45,7 +52,7 @@ impl Axis {
             );
         }
         if values.is_empty() || values.iter().any(String::is_empty) {
-            return refuse("a value is empty", EXAMPLE);
+            return refuse("a value is empty", &example(option));
         }
         let mut seen = rustc_hash::FxHashSet::default();
         if let Some(twice) = values.iter().find(|value| !seen.insert(*value)) {

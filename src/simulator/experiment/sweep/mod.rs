@@ -1,5 +1,6 @@
 //! A sweep in four steps that can run in different places: plan the points, run one, store it, assemble the result.
 
+mod best;
 mod grid;
 mod pool;
 mod result;
@@ -9,15 +10,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde_json::Value;
 
-pub(crate) use grid::{Grid, Point};
+pub(crate) use grid::{Axis, Grid, Point};
 pub(crate) use pool::{Mode, Runner};
 pub(crate) use result::{Entry, METRICS, Metric, PointResult, Row, Sweep, Unit};
 pub(crate) use store::Store;
 #[cfg(feature = "python")]
-pub(crate) use {
-    grid::Axis,
-    store::{PROGRAM, Stored, fingerprint},
-};
+pub(crate) use store::{PROGRAM, Stored, fingerprint};
 
 use crate::shared::error::{Error, Result};
 use crate::simulator::analysis::Outcome;

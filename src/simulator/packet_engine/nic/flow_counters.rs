@@ -40,6 +40,8 @@ pub(crate) struct FlowCounters {
     pub recovery: Span,
     /// The time that the sender waited for its turn among the host's other packets.
     pub contended: Span,
+    /// The time that the sender waited for the core that runs its TCP.
+    pub host_cpu: Span,
     /// How long the last packet to arrive was held back in switches.
     pub blocked_in_transit: Span,
     /// When each equal share of the bytes had first been sent.
@@ -92,6 +94,7 @@ impl FlowCounters {
         self.blocked += other.blocked;
         self.recovery += other.recovery;
         self.contended += other.contended;
+        self.host_cpu += other.host_cpu;
         self.blocked_in_transit += other.blocked_in_transit;
         self.sent += other.sent;
         self.posted += other.posted;

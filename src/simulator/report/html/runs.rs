@@ -14,6 +14,7 @@ use crate::simulator::analysis::{
 };
 use crate::simulator::experiment::Comparison;
 use crate::simulator::report::comparison::{self, Column, Row, micros};
+use crate::simulator::report::terminal::{for_shell, part_name};
 use crate::simulator::report::{materials, zoom};
 
 /// This many runs fit side by side on the page.
@@ -182,9 +183,9 @@ fn findings(findings: &[Finding]) -> Markup {
     html! { ol.findings { @for finding in findings {
         li {
             span.tag { (finding.kind) }
-            @if let Some(cost) = finding.cost_us.filter(|&cost| cost > 0.0) { span.quiet { "cost the flows " (micros(cost)) " in all" } }
+            @if let Some(cost) = finding.cost_us.filter(|&cost| cost > 0.0) { span.quiet { "kept traffic waiting for " (micros(cost)) " in all" } }
             p { (printable(&finding.message)) }
-            p.quiet { (finding.advice) @for setting in &finding.settings { " " code { "--set " (printable(setting)) } } }
+            p.quiet { (finding.advice) @for setting in &finding.settings { " " code { "--set " (printable(&for_shell(setting))) } } }
             details { summary.quiet { "Evidence" } pre { (format!("{:#}", finding.evidence)) } }
         }
     } } }
@@ -205,7 +206,7 @@ fn time_shares(columns: &[Column<'_>]) -> Markup {
             } else {
                 Breakdown::WITHOUT_PACKETS
             })
-            .map(|(name, part)| (name.replace('_', " "), part.as_f64().unwrap_or(0.0)))
+            .map(|(name, part)| (part_name(name), part.as_f64().unwrap_or(0.0)))
             .collect()
     };
     html! { figure {
@@ -260,5 +261,6 @@ fn fabric(run: &Analysis) -> Markup {
         } else {
             &metrics[..1]
         },
+        &analysis::faulty_links(run),
     )
 }

@@ -114,6 +114,9 @@ pub(crate) fn sweep(sweep: &Sweep, out: &mut dyn Write) -> io::Result<()> {
     let completed: usize = sweep.rows.iter().map(|row| row.completed).sum();
     let body = html! {
         p.headline.bad[!failures.is_empty()] { (grouped(completed)) " of " (counted(sweep.entries.len(), "run")) " completed." }
+        @if let best @ [_, ..] = &text::best(sweep)[..] {
+            div.headline.verdict { @for sentence in best { p { (printable(sentence)) } } }
+        }
         @if let Some(curves) = Curves::new(sweep) {
             div.grid { @for (index, metric) in sweep.metrics() { (curves.charts(sweep, index, metric)) } }
             @if curves.lines.len() > MAX_LINES * MAX_CHARTS_PER_METRIC {

@@ -30,6 +30,8 @@ struct Connection {
     /// Whether it is in `ready` or on its way there, and from when it was allowed to send.
     is_scheduled: bool,
     released: Time,
+    /// When its core had the next segment ready.
+    prepared: Time,
     /// The time of its [`Event::Timeout`].
     timer: Time,
 }
@@ -99,6 +101,7 @@ impl Sockets {
                 counters: host.open(id, is_initiator),
                 is_scheduled: false,
                 released: host.now,
+                prepared: host.now,
                 timer: Time::NEVER,
             }
         })
@@ -136,7 +139,10 @@ impl Sockets {
                 }
                 connection.layer.post(operation, bytes);
             }
-            Event::Ready => self.ready.push_back(id),
+            Event::Ready => {
+                connection.prepared = host.now;
+                self.ready.push_back(id);
+            }
             _ if connection.timer > host.now => {}
             _ => {
                 connection.timer = Time::NEVER;
@@ -326,6 +332,7 @@ impl Transport for Sockets {
                 counters,
                 is_scheduled,
                 released,
+                prepared,
                 ..
             }) = self.connections.get_mut(&id)
             else {
@@ -344,6 +351,8 @@ impl Transport for Sockets {
                 Packet::IGNORES_ECN
             };
             if segment.content.is_data() {
+                let for_core = prepared.since(counters.idle_since.max(*released));
+                let before = counters.contended;
                 host.on_sent(
                     counters,
                     bytes,
@@ -351,6 +360,10 @@ impl Transport for Sockets {
                     *released,
                     is_repeat,
                 );
+                // The part of the wait that went to the kernel was no turn in the NIC.
+                let in_kernel = for_core.min(counters.contended - before);
+                counters.contended -= in_kernel;
+                counters.host_cpu += in_kernel;
                 flags |= Packet::DATA;
             }
             let peer = host.config.flow(id).peer_of(self.tx_queue.node);

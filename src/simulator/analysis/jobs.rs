@@ -1,14 +1,10 @@
 //! What became of each job, and of each of its collectives.
 
-mod straggler;
-
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-pub(crate) use straggler::Straggler;
-
+use super::findings::Straggler;
 use crate::shared::units::{Span, Time};
-use crate::simulator::flow_engine::Rates;
 use crate::simulator::packet_engine::Record;
 use crate::simulator::ranks::RankRecord;
 use crate::simulator::scenario::Plan;
@@ -88,13 +84,8 @@ pub(crate) fn with_ranks<'a>(
 }
 
 impl JobResult {
-    pub(super) fn new(
-        plan: &Plan,
-        record: &Record,
-        rates: Option<&Rates>,
-        (job, ranks): (&Job, &[RankRecord]),
-        end: Time,
-    ) -> Self {
+    /// The diagnosis adds the straggler later.
+    pub(super) fn new((job, ranks): (&Job, &[RankRecord]), end: Time) -> Self {
         let finished_ranks = ranks.iter().filter(|rank| rank.finished.is_some()).count();
         let last = ranks
             .iter()
@@ -150,10 +141,7 @@ impl JobResult {
             network_bytes: total(|rank| rank.sent.network_bytes),
             scale_up_bytes: total(|rank| rank.sent.scale_up_bytes),
             clear_to_send_messages: total(|rank| rank.sent.grants),
-            straggler: match rates {
-                Some(rates) => Straggler::of_delays(plan, &rates.delays, ranks[0].job, duration),
-                None => Straggler::find(plan, record, job, duration),
-            },
+            straggler: None,
             parts,
             duration,
         }
