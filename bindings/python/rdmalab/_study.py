@@ -90,7 +90,9 @@ def explain(
     if not 1 <= seeds <= 1000:
         raise InputError("seeds: the value is out of range\n  help: give from 1 to 1000")
     given = source(scenario, settings, seed)
-    result, text, page, _ = _finish(lambda path: _native.Study.explain(given, seeds, path), threads, out, client)
+    result, text, page, _ = _finish(
+        lambda path: _native.Study.explain(given, seeds, path), threads, out, client
+    )
     return Explanation(result, text, page, result["time_us"], result["causes"], result["remedies"])
 
 
@@ -124,6 +126,8 @@ def tune(
     axes = [(key, [as_typed(value) for value in values]) for key, values in lists.items()]
     search = (runs, goal, max_pauses, max_drops, keys, axes, names)
     given = source(scenario, settings, seed)
-    result, text, page, files = _finish(lambda path: _native.Study.tune(given, search, path), threads, out, client)
+    result, text, page, files = _finish(
+        lambda path: _native.Study.tune(given, search, path), threads, out, client
+    )
     changed = dict(setting.split("=", 1) for setting in result["settings"])
     return Tuning(result, text, page, result["before_us"], result["after_us"], changed, files)

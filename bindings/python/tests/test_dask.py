@@ -79,5 +79,7 @@ def test_a_sweep_in_which_no_worker_can_run_anything_raises(client, scenario, mo
 
 def test_explain_and_tune_give_the_same_on_a_cluster(client, scenario):
     fault = {"fault": [{"kind": "degrade", "link": "h1 -- leaf*", "factor": 0.1}]}
-    assert rdmalab.explain(scenario, fault, seeds=2, client=client) == rdmalab.explain(scenario, fault, seeds=2)
+    assert rdmalab.explain(scenario, fault, seeds=2, client=client) == rdmalab.explain(
+        scenario, fault, seeds=2
+    )
     assert rdmalab.tune(scenario, runs=16, client=client) == rdmalab.tune(scenario, runs=16)

@@ -17,7 +17,9 @@ def test_explain_measures_a_fault():
 
 
 def test_tune_gives_settings_that_run_takes(tmp_path):
-    result = rdmalab.tune(SCENARIO, runs=16, fix="fabric.dcqcn", free={"fabric.mtu": [2048, 4096]}, out=tmp_path)
+    result = rdmalab.tune(
+        SCENARIO, runs=16, fix="fabric.dcqcn", free={"fabric.mtu": [2048, 4096]}, out=tmp_path
+    )
     assert result.after_us < result.before_us
     assert rdmalab.run(SCENARIO, result.settings).summary["end_us"] == result.after_us
     assert result.files["config_db.json"] == (tmp_path / "config_db.json").read_text()

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::attribution::{Attribution, LostTime};
-use super::congestion::Hotspot;
+use super::hotspots::Hotspot;
 use super::{Finding, remedies};
 use crate::shared::units::{Rate, Time};
 use crate::simulator::analysis::Analysis;

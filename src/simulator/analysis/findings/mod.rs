@@ -8,6 +8,7 @@ mod ethernet;
 mod failures;
 mod fairness;
 mod hosts;
+mod hotspots;
 mod jobs;
 mod links;
 mod losses;
@@ -162,7 +163,7 @@ pub(super) fn diagnose(run: &Analysis) -> (Vec<Finding>, Vec<Option<Straggler>>)
             findings.extend(underuse::find(&attribution));
         }
     }
-    let hotspots = congestion::hotspots(&attribution);
+    let hotspots = hotspots::hotspots(&attribution);
     findings.extend(congestion::find(&attribution, &hotspots));
     findings.extend(neighbours::find(&attribution, &hotspots));
     if findings.iter().all(|finding| finding.cost_us.is_none()) {

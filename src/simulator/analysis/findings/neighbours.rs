@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 use serde_json::json;
 
 use super::attribution::{Attribution, Cause};
-use super::congestion::{self, Class, Hotspot};
-use super::{Finding, paths, remedies, some_of};
+use super::hotspots::{Class, Hotspot};
+use super::{Finding, congestion, paths, remedies, some_of};
 use crate::shared::topology::End;
 use crate::simulator::analysis::Analysis;
 use crate::simulator::workload::FlowId;

@@ -1,6 +1,6 @@
 //! Advice that several findings share. A setting is given only where nothing else in the scenario is known to suffer from it.
 
-use super::congestion::Hotspot;
+use super::hotspots::Hotspot;
 use crate::shared::topology::End;
 use crate::simulator::analysis::Analysis;
 use crate::simulator::packet_engine;

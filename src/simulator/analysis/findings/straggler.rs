@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::Finding;
 use super::attribution::{Attribution, Cause, LostTime};
-use super::congestion::{Class, Hotspot};
+use super::hotspots::{Class, Hotspot};
 use crate::shared::topology::{End, NodeId};
 use crate::simulator::analysis::Analysis;
 use crate::simulator::packet_engine::DropCause;

@@ -44,7 +44,7 @@ pub(crate) enum Question {
 
 #[derive(Debug)]
 pub(crate) enum Answer {
-    Explanation(Explanation),
+    Explanation(Box<Explanation>),
     Tuning(Box<Tuning>),
 }
 
@@ -65,7 +65,9 @@ pub(crate) struct Study<'a> {
 impl Study<'_> {
     pub fn answer(&self, question: &Question) -> Result<Answer, Halt> {
         Ok(match question {
-            Question::Explain { seeds } => Answer::Explanation(explain::explain(self, *seeds)?),
+            Question::Explain { seeds } => {
+                Answer::Explanation(Box::new(explain::explain(self, *seeds)?))
+            }
             Question::Tune(options) => Answer::Tuning(Box::new(tune::tune(self, options)?)),
         })
     }
