@@ -1,4 +1,4 @@
-"""The runs of `sweep`, `explain` and `tune` on a Dask cluster. Workers need rdmalab, and no shared file system."""
+"""Runs on a Dask cluster. Workers need rdmalab, and no shared file system."""
 
 from __future__ import annotations
 
