@@ -23,6 +23,9 @@ enum Source {
         /// The topology, in place of the config's TOPOLOGY_FILE; SimAI's config names none
         #[arg(long, value_name = "FILE")]
         topology: Option<PathBuf>,
+        /// What CC_MODE 3 stands for; by default powertcp in ns3-datacenter's files, and hpcc in others
+        #[arg(long = "mode-3", value_name = "CONTROLLER")]
+        mode_3: Option<import::Mode3>,
         /// The scenario to write
         #[arg(short, long, value_name = "SCENARIO")]
         output: PathBuf,
@@ -49,8 +52,9 @@ pub(super) fn execute(arguments: &Arguments) -> Result<Status> {
         Source::Ns3 {
             config,
             topology,
+            mode_3,
             output,
-        } => (import::ns3(config, topology.as_deref())?, output),
+        } => (import::ns3(config, topology.as_deref(), *mode_3)?, output),
         Source::Htsim {
             topology,
             traffic,

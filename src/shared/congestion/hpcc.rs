@@ -115,12 +115,7 @@ impl Hpcc {
 
 impl CongestionController for Hpcc {
     fn limit(&mut self, _: f64) -> Limit {
-        let window = Limit::NONE.window(self.gbps * 125.0 * self.base_rtt_us);
-        if self.gbps < self.line_gbps {
-            window.rate(self.gbps)
-        } else {
-            window
-        }
+        Limit::paced_window(self.gbps, self.line_gbps, self.base_rtt_us)
     }
 
     fn on_ack(&mut self, ack: &Ack<'_>) {

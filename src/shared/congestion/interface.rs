@@ -189,6 +189,14 @@ impl Limit {
         Self::NONE.rate((rate.0 as f64 + 0.5) / 1e9)
     }
 
+    /// The window that this rate sends in a round trip, paced unless the rate is the line's.
+    pub(crate) fn paced_window(gbps: f64, line_gbps: f64, rtt_us: f64) -> Self {
+        Self {
+            rate_gbps: (gbps < line_gbps).then_some(gbps),
+            ..Self::NONE.window(gbps * 125.0 * rtt_us)
+        }
+    }
+
     #[inline]
     pub(crate) fn pace(&self) -> Option<Rate> {
         self.rate_gbps

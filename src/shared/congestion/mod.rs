@@ -18,7 +18,9 @@ crate::shared::keys::schemes! {
     struct Controllers: dyn ControlScheme {
         dcqcn => Dcqcn,
         timely => Timely,
+        swift => Swift,
         hpcc => Hpcc,
+        powertcp => Powertcp,
         dctcp => Dctcp,
         fecn => Fecn,
     }

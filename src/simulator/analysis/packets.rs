@@ -90,7 +90,7 @@ impl Packets {
             arp_requests: over_ports(&|port| port.arp_requests),
             link_replays: over_ports(&|port| port.replayed),
             hops: over_ports(&|port| {
-                port.packets
+                port.packets + port.standing_refreshes
                     - port.pause_frames
                     - port.resume_frames
                     - port.credit_frames

@@ -1,5 +1,7 @@
 //! Percentiles and confidence intervals.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
@@ -38,6 +40,37 @@ impl Statistics {
             max: rank(1000),
             stddev: Some(variance.sqrt()),
         }
+    }
+}
+
+/// The statistics of a figure over the flows whose sizes lie between two powers of two.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub(crate) struct SizeClass {
+    pub from_bytes: u64,
+    pub to_bytes: u64,
+    pub mean_bytes: f64,
+    pub flows: usize,
+    #[serde(flatten)]
+    pub statistics: Statistics,
+}
+
+impl Statistics {
+    /// Takes each flow's size and figure, and gives the classes that have any flow, smallest first.
+    pub fn by_size(flows: impl Iterator<Item = (u64, f64)>) -> Vec<SizeClass> {
+        let mut classes = BTreeMap::<u32, (f64, Vec<f64>)>::new();
+        for (size, value) in flows {
+            let (bytes, values) = classes.entry(size.max(1).ilog2()).or_default();
+            *bytes += size.max(1) as f64;
+            values.push(value);
+        }
+        let class = |(bits, (bytes, values)): (u32, (f64, Vec<f64>))| SizeClass {
+            from_bytes: 1 << bits,
+            to_bytes: u64::MAX >> (63 - bits),
+            mean_bytes: bytes / values.len() as f64,
+            flows: values.len(),
+            statistics: Self::of(values),
+        };
+        classes.into_iter().map(class).collect()
     }
 }
 

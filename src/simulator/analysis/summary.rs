@@ -6,6 +6,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::jobs::{self, CollectiveResult, JobResult};
 use super::packets::{Packets, PacketsOnly};
+use super::statistics::SizeClass;
 use super::zoom::ZoomResult;
 use super::{Breakdown, Finding, FlowResult, FlowStatus, Statistics};
 use crate::shared::units::{Bytes, Time, counted, grouped};
@@ -59,6 +60,7 @@ pub(crate) struct Summary {
     /// The time from a flow's start until its destination has all of it.
     pub delivery_us: Statistics,
     pub slowdown: Statistics,
+    pub slowdown_by_size: Vec<SizeClass>,
     /// The mean over measured flows of each part of their time.
     pub time_us: Map<String, Value>,
     pub packets: PacketsOnly<Packets>,
@@ -263,6 +265,11 @@ impl Summary {
                     .collect(),
             ),
             slowdown: Statistics::of(measured().filter_map(FlowResult::slowdown).collect()),
+            slowdown_by_size: Statistics::by_size(
+                (plan.workload.flows.iter().zip(flows))
+                    .filter(|(_, result)| result.is_measured)
+                    .filter_map(|(flow, result)| Some((flow.bytes, result.slowdown()?))),
+            ),
             time_us: Breakdown::NAMES
                 .iter()
                 .enumerate()

@@ -1,7 +1,7 @@
 //! CAVER: acknowledgements trade good paths with every switch on their way back, like a path-vector protocol.
 //!
 //! The source rack so learns of paths that its own flows never took, and gives each new flow another of them.
-//! docs/validation.md compares it with its authors' ns-3 model.
+//! docs/validation/ns3.md compares it with its authors' ns-3 model.
 
 use std::collections::VecDeque;
 
@@ -15,16 +15,25 @@ use super::{
     Arrival, BalanceScheme, Balancers, Header, LoadBalancer, Path, Properties, Selection, Switch,
     extend_path,
 };
-use crate::shared::keys::{Checked, in_range};
+use crate::shared::keys::{Checked, Condition, Given, Scale, choices, in_range, set_default};
 use crate::shared::topology::{NodeId, PortId};
 use crate::shared::units::{Span, Time};
 
 const METRIC_BITS: u8 = 8;
 
+choices!(Variant {
+    Full,
+    Unshared,
+    BestOnly
+});
+
 /// The settings of `load_balancing = "caver"`.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Settings {
+    /// `full` is CAVER, and the others are its paper's ablations. With `unshared` an ACK tells only of the path that it
+    /// took, and with `best-only` every new flow takes the best path.
+    pub variant: Variant,
     /// The time between two decays of a port's count of bytes.
     pub period: Span,
     /// The fraction of that count which is lost in each period.
@@ -35,19 +44,29 @@ pub(crate) struct Settings {
     pub slots: u8,
     /// The time for which a good path stays on offer to new flows.
     pub slot_timeout: Span,
-    /// The time for which a best path is believed, and for which an idle flow keeps its path.
+    /// Whether a new flow that finds all fresh paths used takes one of them at random, and not ECMP's.
+    pub reuses_paths: bool,
+    /// Whether a switch tests its stored good path again before it passes that on.
+    pub retests_paths: bool,
+    /// The time for which a best path is believed.
     pub aging: Span,
+    /// The idle time after which a flow takes a new path. Default: `aging`.
+    pub flow_timeout: Span,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         Self {
+            variant: Variant::Full,
             period: Span::micros(10),
             decay: 0.2,
             acceptance: 0.8,
             slots: 4,
             slot_timeout: Span::micros(50),
+            reuses_paths: false,
+            retests_paths: true,
             aging: Span::micros(500),
+            flow_timeout: Span::micros(500),
         }
     }
 }
@@ -69,8 +88,12 @@ impl BalanceScheme for Settings {
             rack: Vec::new(),
             turn: 0,
             hosts: FxHashMap::default(),
-            flows: FlowTable::new(self.aging),
+            flows: FlowTable::new(self.flow_timeout),
         }))
+    }
+
+    fn set_defaults(&mut self, _: &Scale, given: Given<'_>) {
+        set_default!(given, self.flow_timeout = self.aging);
     }
 
     fn check_ranges(&self) -> Checked {
@@ -81,6 +104,18 @@ impl BalanceScheme for Settings {
             "a number from 0.001 to 1",
         )?;
         meter::check_ranges(self.period, self.decay)
+    }
+
+    fn conditions(&self) -> Vec<Condition> {
+        let has_good_paths = self.variant != Variant::BestOnly;
+        let of_good_paths = ["acceptance", "slots", "slot_timeout", "reuses_paths"]
+            .map(|key| (key, has_good_paths, "the variant `best-only` keeps no good paths"));
+        let of_trading = (
+            "retests_paths",
+            self.variant == Variant::Full,
+            "only the variant `full` trades good paths",
+        );
+        [&of_good_paths[..], &[of_trading]].concat()
     }
 }
 
@@ -142,8 +177,32 @@ struct KnownPaths {
     best: Option<(Route, Time)>,
     /// At a switch in transit, the good path that it gives away for the next that it gets.
     good: Option<Route>,
-    /// At a source switch, the latest good paths. Each that no flow has taken yet has the time at which it came.
-    slots: VecDeque<(Path, Option<Time>)>,
+    /// At a source switch, the latest good paths.
+    slots: VecDeque<Slot>,
+}
+
+struct Slot {
+    path: Path,
+    came: Time,
+    is_used: bool,
+}
+
+impl KnownPaths {
+    /// The path for a new flow, or `None` for ECMP's.
+    fn choose(&mut self, switch: &mut Switch<'_>, settings: &Settings) -> Option<Path> {
+        let now = switch.now;
+        if settings.variant == Variant::BestOnly {
+            let (best, since) = self.best?;
+            return (now - since <= settings.aging).then_some(best.path);
+        }
+        self.slots.retain(|slot| now - slot.came <= settings.slot_timeout);
+        if let Some(slot) = self.slots.iter_mut().rfind(|slot| !slot.is_used) {
+            slot.is_used = true;
+            return Some(slot.path);
+        }
+        (settings.reuses_paths && !self.slots.is_empty())
+            .then(|| self.slots[switch.random_below(self.slots.len())].path)
+    }
 }
 
 struct Caver {
@@ -158,24 +217,19 @@ struct Caver {
 }
 
 impl Caver {
-    fn path_for(&mut self, now: Time, packet: &Arrival<'_>) -> Option<Path> {
-        *self
-            .flows
-            .touch(now, packet.connection)
-            .get_or_insert_with(|| {
-                let is_fresh = |came: &mut Time| now - *came <= self.settings.slot_timeout;
-                let mut newest_first = self
-                    .hosts
-                    .get_mut(&packet.destination)?
-                    .slots
-                    .iter_mut()
-                    .rev();
-                newest_first.find_map(|(path, came)| came.take_if(is_fresh).map(|_| *path))
-            })
+    fn path_for(&mut self, switch: &mut Switch<'_>, packet: &Arrival<'_>) -> Option<Path> {
+        let flow = self.flows.touch(switch.now, packet.connection);
+        *flow.get_or_insert_with(|| {
+            let known = self.hosts.get_mut(&packet.destination)?;
+            known.choose(switch, &self.settings)
+        })
     }
 
-    fn describe_next_host(&mut self) -> CaverHeader {
-        self.turn = if self.turn + 1 < self.rack.len() {
+    /// The header with which an acknowledgement enters the fabric.
+    fn describe_host(&mut self, ack: &Arrival<'_>) -> CaverHeader {
+        self.turn = if self.settings.variant == Variant::Unshared {
+            self.rack.partition_point(|(_, port)| *port < ack.input)
+        } else if self.turn + 1 < self.rack.len() {
             self.turn + 1
         } else {
             0
@@ -217,6 +271,18 @@ impl Caver {
         };
         let offered = extend(header.best)?;
         let candidate = extend(header.candidate)?;
+        let offer = |route: Route| Offer {
+            path: route.path,
+            load: load(&route),
+        };
+        let onward = |best, candidate| CaverHeader {
+            host: header.host,
+            best: offer(best),
+            candidate: offer(candidate),
+        };
+        if settings.variant == Variant::Unshared && !ack.is_last_hop {
+            return Some(onward(offered, candidate));
+        }
 
         let known = self.hosts.entry(header.host).or_default();
         // News from the best path's own port is taken even when it is bad.
@@ -235,23 +301,16 @@ impl Caver {
             if known.slots.len() == usize::from(settings.slots) {
                 known.slots.pop_front();
             }
-            known.slots.push_back((candidate.path, Some(now)));
+            known.slots.push_back(Slot {
+ path: candidate.path, came: now, is_used: false });
             return None;
         }
         let given = known
             .good
             .replace(candidate)
-            .filter(is_good)
+            .filter(|stored| !settings.retests_paths || is_good(stored))
             .unwrap_or(candidate);
-        let offer = |route: Route| Offer {
-            path: route.path,
-            load: load(&route),
-        };
-        Some(CaverHeader {
-            host: header.host,
-            best: offer(best),
-            candidate: offer(given),
-        })
+        Some(onward(best, given))
     }
 }
 
@@ -269,7 +328,7 @@ impl LoadBalancer for Caver {
         self.meters.catch_up(switch.now);
         let enters_fabric = packet.is_first_hop && !packet.is_last_hop;
         if packet.is_data {
-            if enters_fabric && let Some(path) = self.path_for(switch.now, packet) {
+            if enters_fabric && let Some(path) = self.path_for(switch, packet) {
                 switch.set_path(path);
             }
             let port = switch.next_port();
@@ -278,7 +337,7 @@ impl LoadBalancer for Caver {
             }
             switch.forward(port);
         } else if enters_fabric {
-            switch.set_header(Some(self.describe_next_host().pack()));
+            switch.set_header(Some(self.describe_host(packet).pack()));
         } else if let Some(header) = switch.header() {
             let onward = self.trade(switch, packet, CaverHeader::unpack(header));
             switch.set_header(onward.map(CaverHeader::pack));

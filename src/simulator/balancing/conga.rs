@@ -15,9 +15,11 @@ use super::{
     Arrival, BalanceScheme, Balancers, Header, LoadBalancer, Path, Properties, Selection, Switch,
     first_port,
 };
-use crate::shared::keys::{Checked, in_range};
-use crate::shared::topology::NodeId;
+use crate::shared::keys::{Checked, choices, in_range};
+use crate::shared::topology::{NodeId, PortId};
 use crate::shared::units::{Span, Time};
+
+choices!(Feedback { InTurn, Random });
 
 /// The settings of `load_balancing = "conga"`.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
@@ -29,6 +31,10 @@ pub(crate) struct Settings {
     pub decay: f64,
     /// The number of bits in which a path's load is reported.
     pub metric_bits: u8,
+    /// Whether a load stops at the highest value that `metric_bits` can hold, even on a port that is offered more.
+    pub saturates: bool,
+    /// `in-turn` feeds the paths back one after another on data and ACKs; `random` picks one for each data packet.
+    pub feedback: Feedback,
     /// The most paths that are compared for a new flowlet.
     pub candidates: u16,
     /// The time for which a path's reported load is believed.
@@ -41,6 +47,8 @@ impl Default for Settings {
             period: Span::micros(50),
             decay: 0.2,
             metric_bits: 3,
+            saturates: true,
+            feedback: Feedback::InTurn,
             candidates: 64,
             aging: Span::micros(500),
         }
@@ -51,7 +59,10 @@ impl BalanceScheme for Settings {
     fn properties(&self) -> Properties {
         Properties {
             data_header_bytes: 4,
-            ack_header_bytes: 4,
+            ack_header_bytes: match self.feedback {
+                Feedback::InTurn => 4,
+                Feedback::Random => 0,
+            },
             chooses_paths: true,
             ..Properties::IN_ORDER
         }
@@ -79,6 +90,16 @@ impl BalanceScheme for Settings {
             "1 to 1024",
         )?;
         meter::check_ranges(self.period, self.decay)
+    }
+}
+
+impl Settings {
+    fn level(&self, meters: &Meters, port: PortId) -> u8 {
+        if self.saturates {
+            meters.level(port, self.metric_bits)
+        } else {
+            meters.open_level(port, self.metric_bits)
+        }
     }
 }
 
@@ -122,7 +143,7 @@ impl CongaHeader {
     }
 }
 
-/// The loads of the paths from one rack to this one, which are fed back in turn.
+/// The loads of the paths from one rack to this one.
 #[derive(Default)]
 struct IncomingPaths {
     loads: BTreeMap<Path, (u8, Time)>,
@@ -151,7 +172,7 @@ impl Conga {
                 .map(|path| (path % paths.count) as Path);
             *flowlet = candidates.min_by_key(|&path| {
                 let local = first_port(packet.choices, path)
-                    .map(|port| self.meters.level(port, settings.metric_bits));
+                    .map(|port| settings.level(&self.meters, port));
                 let remote = self
                     .to_rack
                     .get(&(paths.rack, path))
@@ -171,10 +192,11 @@ impl Conga {
             last_fed_back,
         } = self.from_rack.get_mut(&switch.paths_to(host).rack)?;
         loop {
-            let (&path, &(load, seen)) = loads
-                .range((Excluded(*last_fed_back), Unbounded))
-                .next()
-                .or(loads.first_key_value())?;
+            let next = match self.settings.feedback {
+                Feedback::InTurn => loads.range((Excluded(*last_fed_back), Unbounded)).next(),
+                Feedback::Random => loads.iter().nth(switch.random_below(loads.len().max(1))),
+            };
+            let (&path, &(load, seen)) = next.or(loads.first_key_value())?;
             *last_fed_back = path;
             if switch.now - seen <= self.settings.aging {
                 return Some((path, load));
@@ -203,6 +225,9 @@ impl LoadBalancer for Conga {
     }
 
     fn on_packet(&mut self, switch: &mut Switch<'_>, packet: &Arrival<'_>) {
+        if !packet.is_data && self.settings.feedback == Feedback::Random {
+            return;
+        }
         self.meters.catch_up(switch.now);
         let enters_fabric = packet.is_first_hop && !packet.is_last_hop;
         let mut header = None;
@@ -231,7 +256,7 @@ impl LoadBalancer for Conga {
                 self.learn(switch.now, header);
             } else if let Some((_, load)) = &mut header.own {
                 self.meters.count(switch, port, packet.bytes);
-                let level = self.meters.level(port, self.settings.metric_bits);
+                let level = self.settings.level(&self.meters, port);
                 has_changed |= level > *load;
                 *load = level.max(*load);
             }

@@ -10,7 +10,7 @@ use super::{Arrival, BalanceScheme, Balancers, LoadBalancer, Properties, Selecti
 use crate::shared::topology::PortId;
 use crate::shared::units::Span;
 
-/// The settings of `load_balancing = "flowlet"`, which `conga` reads too.
+/// The settings of `load_balancing = "flowlet"`, which `conga` and `hula` read too.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Settings {

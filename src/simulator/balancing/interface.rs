@@ -30,6 +30,11 @@ pub trait LoadBalancer: Send {
         let _ = (switch, message);
     }
 
+    /// The balancer at the far end of the port `input` has sent this with [`Switch::send_probe`].
+    fn on_probe(&mut self, switch: &mut Switch<'_>, input: u16, message: Message) {
+        let _ = (switch, input, message);
+    }
+
     /// The time given to [`Switch::set_timer`] has come.
     fn on_timer(&mut self, switch: &mut Switch<'_>) {
         let _ = switch;

@@ -57,7 +57,12 @@ impl Meters {
     /// The load in steps of 2^-bits, where the last step holds all that is beyond it.
     #[inline]
     pub fn level(&self, port: PortId, bits: u8) -> u8 {
-        let steps = 1u32 << bits;
-        ((self.loads[usize::from(port)] * f64::from(steps)) as u32).min(steps - 1) as u8
+        self.open_level(port, bits).min(u8::MAX >> (8 - bits))
+    }
+
+    /// The load in steps of 2^-bits. It goes on rising when a port is offered more than it can send.
+    #[inline]
+    pub fn open_level(&self, port: PortId, bits: u8) -> u8 {
+        (self.loads[usize::from(port)] * f64::from(1u32 << bits)) as u8
     }
 }

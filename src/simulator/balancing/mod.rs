@@ -20,6 +20,7 @@ scheme::balancers! {
     flowlet => Flowlet,
     drill => Drill,
     conga => Conga,
+    hula => Hula,
     conweave => Conweave,
     caver => Caver,
 }

@@ -1,7 +1,7 @@
 //! What a load balancer's module tells the rest of rdmalab about itself.
 
 use super::{Balancers, LoadBalancer, Properties};
-use crate::shared::keys::{Checked, Given, Scale, choices};
+use crate::shared::keys::{Checked, Condition, Given, Scale, choices};
 
 /// A way to choose among equal paths, implemented by the type that holds its keys. Keys are named without their table.
 pub(crate) trait BalanceScheme {
@@ -26,6 +26,10 @@ pub(crate) trait BalanceScheme {
     /// Checks the keys against each other, after the defaults are worked out.
     fn check_combination(&self) -> Checked {
         Ok(())
+    }
+
+    fn conditions(&self) -> Vec<Condition> {
+        Vec::new()
     }
 }
 

@@ -24,6 +24,7 @@ pub(crate) trait Datapath<'a> {
     fn release(&mut self, queue: u64);
     fn held_bytes(&self) -> u64;
     fn send_message(&mut self, host: NodeId, message: Message);
+    fn send_probe(&mut self, port: PortId, message: Message);
     fn set_timer(&mut self, time: Time);
 }
 
@@ -115,12 +116,13 @@ impl<'a> Switch<'a> {
         self.datapath.hold(queue, port);
     }
 
-    /// Sends the packets of a numbered queue to their ports, in order.
+    /// Sends the packets of a numbered queue to their ports, in order. Those of a lossless class move into the shared
+    /// buffer while it has room, and may then pause the port that they came by.
     pub fn release(&mut self, queue: u64) {
         self.datapath.release(queue);
     }
 
-    /// The bytes of packets that were held and have not yet left the switch.
+    /// The bytes of packets that were held, and have neither left the switch nor moved into its shared buffer.
     pub fn held_bytes(&self) -> u64 {
         self.datapath.held_bytes()
     }
@@ -128,6 +130,11 @@ impl<'a> Switch<'a> {
     /// Sends a message by ECMP, in the control queue, to the balancer of the switch that `host` is cabled to.
     pub fn send_message(&mut self, host: u32, message: Message) {
         self.datapath.send_message(host, message);
+    }
+
+    /// Sends a message in the control queue to the balancer at the far end of a port. It panics if a host is there.
+    pub fn send_probe(&mut self, port: u16, message: Message) {
+        self.datapath.send_probe(port, message);
     }
 
     /// Sets the balancer's one timer, or cancels it. A run ends only when no timer is set, so set it only for work.

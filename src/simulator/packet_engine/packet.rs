@@ -3,7 +3,7 @@
 use super::nic::{Arp, IbHeader, TcpAck, TcpSegment, UetHeader};
 use crate::shared::topology::{NodeId, PortId};
 use crate::shared::transport::uet;
-use crate::shared::units::Time;
+use crate::shared::units::{Span, Time};
 use crate::simulator::balancing;
 use crate::simulator::ranks::Envelope;
 use crate::simulator::workload::{FlowId, TriggerId};
@@ -20,7 +20,11 @@ pub(crate) enum Body {
     /// A message from one switch's load balancer to another's.
     Balancer(balancing::Message),
     /// A PFC or PAUSE frame: XOFF for the queues in this bit mask, and XON for all others.
-    Pause(u16),
+    Pause {
+        queues: u16,
+        /// The time after which the pause expires, unless its refreshes are sure to come.
+        lasts: Option<Span>,
+    },
     /// A flow control frame for the packet's queue: the blocks sent so far, and the blocks allowed so far.
     Credit {
         sent: u32,
@@ -72,7 +76,7 @@ impl Packet {
     pub const SWITCH_LOCAL: u8 = Self::FLOODED_COPY | Self::HELD_BY_BALANCER;
 
     /// What fills memory that holds no packet yet.
-    pub const BLANK: Self = Self::new(Body::Pause(0), 0, 0, 0, 0, 0);
+    pub const BLANK: Self = Self::new(Body::Pause { queues: 0, lasts: None }, 0, 0, 0, 0, 0);
 
     #[inline]
     pub const fn new(
@@ -107,7 +111,7 @@ impl Packet {
     pub fn is_forwarded(&self) -> bool {
         !matches!(
             self.body,
-            Body::Pause(_) | Body::Credit { .. } | Body::Signal(_) | Body::Envelope(_)
+            Body::Pause { .. } | Body::Credit { .. } | Body::Signal(_) | Body::Envelope(_)
         )
     }
 

@@ -22,7 +22,7 @@ choices!(Engine { Packet, Flow });
 
 const REMEDY: &str = "use engine = \"packet\"";
 /// The keys of `[fabric]` that set queues, timers and the recovery from loss, which the flow engine lacks.
-const PACKET_KEYS: [&str; 19] = [
+const PACKET_KEYS: [&str; 21] = [
     "buffer",
     "chip",
     "pfc",
@@ -36,7 +36,9 @@ const PACKET_KEYS: [&str; 19] = [
     "port",
     "dcqcn",
     "timely",
+    "swift",
     "hpcc",
+    "powertcp",
     "dctcp",
     "fecn",
     "drill",

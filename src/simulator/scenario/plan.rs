@@ -10,6 +10,7 @@ use super::domains::Domains;
 use super::endpoints::Endpoints;
 use super::engine::{self, Engine, Zoom};
 use super::entries::TrafficEntry;
+use super::fabric::pfc::Refresh;
 use super::fabric::rules::{Context, Usage};
 use super::fabric::shaper::{self, Shaper};
 use super::fabric::{Fabric, Kind, SwitchChoice};
@@ -449,7 +450,8 @@ fn may_drop(
     ports: &Ports,
     faults: &Faults,
 ) -> bool {
-    let is_paused = lanes.lossless & !lanes.misclassified == lanes.data();
+    let is_paused = lanes.lossless & !lanes.misclassified == lanes.data()
+        && fabric.pfc.refresh == Refresh::Timer;
     let is_lossless = |end| {
         let port = &ports[end];
         port.credit_buffer.is_some() || (is_paused && port.headroom >= port.needed_headroom)

@@ -38,15 +38,23 @@ const RPC: Points = &[
     (10668901, 99.9992), (15158197, 100.0),
 ];
 
-const ALL: [(&str, Points); 4] = [
+/// Alibaba's Solar block storage in 2022, as ConWeave's authors tabulated it.
+#[rustfmt::skip]
+const SOLAR: Points = &[
+    (0, 0.0), (4095, 0.001), (4096, 30.0), (16383, 35.0), (16384, 50.0), (65535, 60.0), (65536, 95.0),
+    (262144, 100.0),
+];
+
+const ALL: [(&str, Points); 5] = [
     ("web-search", WEB_SEARCH),
     ("hadoop", HADOOP),
     ("storage", STORAGE),
     ("rpc", RPC),
+    ("solar", SOLAR),
 ];
 
 impl SizeDistribution {
-    pub fn names() -> [&'static str; 4] {
+    pub fn names() -> [&'static str; 5] {
         ALL.map(|(name, _)| name)
     }
 
@@ -75,6 +83,7 @@ mod tests {
             ("hadoop", 120_421.0, 1e-5),
             ("storage", 40_870.0, 1e-5),
             ("RPC", 2_968.0, 0.01),
+            ("solar", 39_424.0, 1e-4),
         ];
         for (name, mean, share) in published {
             let ours = SizeDistribution::named(name).unwrap().mean();

@@ -2,6 +2,7 @@
 
 mod hosts;
 mod layer2;
+mod pauses;
 mod policies;
 mod published;
 mod settings;

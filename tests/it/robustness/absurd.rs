@@ -250,7 +250,8 @@ fn extremes(key: &str, value: &toml::Value, found: &mut Vec<(String, &'static st
 #[test]
 #[ignore = "runs the command thousands of times"]
 fn no_extreme_value_of_any_key_breaks_a_run() {
-    let schemes = "congestion_control=timely congestion_control=hpcc congestion_control=dctcp load_balancing=flowlet \
+    let schemes = "congestion_control=timely congestion_control=hpcc congestion_control=dctcp \
+        congestion_control=swift congestion_control=powertcp load_balancing=hula load_balancing=flowlet \
         load_balancing=drill load_balancing=conga load_balancing=conweave load_balancing=caver load_balancing=adaptive \
         kind=infiniband kind=ultra-ethernet kind=iwarp kind=tcp recovery=selective";
     let examples = "headroom lossy livelock pause-storm spanning-tree arp-flood input-queued tcp-beside-roce long-link \

@@ -9,6 +9,7 @@ mod infiniband;
 mod input;
 mod keeping;
 mod ns3;
+mod ns3_loaded;
 mod output;
 mod switch;
 mod utilisation;

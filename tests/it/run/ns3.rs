@@ -80,7 +80,7 @@ fn a_header_that_miscounts_is_refused() {
 fn missing_schemes_and_misspelt_keys_are_refused_by_name() {
     for (line, name) in [
         ("CC_MODE 10", "HPCC-PINT"),
-        ("LB_MODE 12", "HULA"),
+        ("LB_MODE 13", "an unknown scheme"),
         ("RATE_BOUND 0", "pacing"),
         ("BUFER_SIZE 9", "BUFFER_SIZE"),
     ] {
@@ -100,7 +100,10 @@ fn every_scheme_that_we_have_is_imported_and_runs() {
         ("LB_MODE 3", "conga"),
         ("LB_MODE 6", "flowlet"),
         ("LB_MODE 9", "conweave"),
+        ("LB_MODE 10", "best-only"),
+        ("LB_MODE 12", "hula"),
         ("LB_MODE 20", "caver"),
+        ("LB_MODE 21", "unshared"),
         ("ENABLE_IRN 1", "selective"),
         ("L2_BACK_TO_ZERO 1", "go-back-0"),
     ] {

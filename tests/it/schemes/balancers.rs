@@ -34,7 +34,7 @@ fn shares(run: &Run, node: &str) -> Vec<f64> {
 #[test]
 fn congestion_aware_schemes_give_a_slow_uplink_under_half_of_its_equal_share() {
     assert!(shares(&run("slow-uplink", "ecmp", &[]), "leaf0")[0] > 0.2);
-    for scheme in ["adaptive", "drill", "conga", "conweave", "caver"] {
+    for scheme in ["adaptive", "drill", "conga", "hula", "conweave", "caver"] {
         let share = shares(&run("slow-uplink", scheme, &[]), "leaf0")[0];
         assert!(share < 0.125, "{scheme} sends {share} by the slow link");
     }
@@ -49,13 +49,70 @@ fn only_schemes_that_see_whole_paths_avoid_a_slow_link_beyond_the_spine() {
         )[0]
     };
     assert!(share("ecmp") > 0.2 && share("flowlet") > 0.15);
-    for scheme in ["conga", "conweave", "caver"] {
+    for scheme in ["conga", "hula", "conweave", "caver"] {
         assert!(
             share(scheme) < 0.12,
             "{scheme} sends {} by the slow link",
             share(scheme)
         );
     }
+}
+
+#[test]
+fn hulas_probes_steer_round_a_distant_failure_that_routing_has_not_noticed() {
+    let scenario = r#"
+        time_limit = "3ms"
+        topology = { kind = "leaf-spine", leaves = 2, spines = 4, hosts_per_leaf = 4, rate = "100G" }
+        fabric.reconvergence = "50ms"
+        traffic = [{ pattern = "flow", from = "h1", to = "h5", size = "8KB", repeat = 200, period = "10us" }]
+        fault = [{ kind = "down", link = "spine0 -- leaf1", start = "500us" }]
+    "#;
+    // The flows that start once the dead path has aged, and whose data never arrives.
+    let lost = |scheme: &str| {
+        let run = simulate(scenario, &[&format!("fabric.load_balancing={scheme}")]);
+        let delivered = run.numbers("flows.csv", "bytes_delivered");
+        delivered[100..].iter().filter(|&&bytes| bytes == 0.0).count()
+    };
+    assert!(lost("ecmp") > 10);
+    assert_eq!(lost("hula"), 0);
+}
+
+/// Flows from one rack to h4 begin together, after a flow to h5 has brought ACKs from h4's rack.
+const BURST_AFTER_NEWS: &str = r#"
+    topology = { kind = "leaf-spine", leaves = 2, spines = 4, hosts_per_leaf = 4, rate = "100G" }
+    fabric.ack_every = 1
+    traffic = [
+        { pattern = "flow", from = "h0", to = "h5", size = "4KB", repeat = 200, period = "200ns" },
+        { pattern = "flow", from = "h1", to = "h4", size = "1MB", start = "50us", repeat = 4, period = "1ns" },
+    ]
+"#;
+
+#[test]
+fn caver_spreads_a_burst_that_its_best_path_alone_would_herd() {
+    let largest_share = |variant: &str, seed: u32| {
+        let settings = [&format!("fabric.caver.variant={variant}"), &format!("seed={seed}")];
+        let run = run(BURST_AFTER_NEWS, "caver", &settings.map(String::as_str));
+        shares(&run, "leaf0").into_iter().fold(0.0, f64::max)
+    };
+    let mean = |variant| (1..=5).map(|seed| largest_share(variant, seed)).sum::<f64>() / 5.0;
+    assert!(mean("best-only") > 0.8 && mean("full") < 0.6, "{}, {}", mean("best-only"), mean("full"));
+}
+
+#[test]
+fn only_with_sharing_does_a_first_flow_avoid_what_other_flows_have_learnt_of() {
+    // With a slow link beyond spine0, the first flows to h4 are on a good path only if h5's ACKs told of one.
+    let slow = "fault.0={ kind = 'degrade', link = 'spine0 -> leaf1', factor = 0.05 }";
+    let stuck_flows = |variant: &str| {
+        let stuck = (1..=8).map(|seed| {
+            let [variant, seed] = [format!("fabric.caver.variant={variant}"), format!("seed={seed}")];
+            let settings = [slow, &variant, &seed, "traffic.0.repeat=300"];
+            let run = run(BURST_AFTER_NEWS, "caver", &settings);
+            run.numbers("flows.csv", "fct_us")[300..].iter().filter(|&&fct| fct > 1000.0).count()
+        });
+        stuck.sum::<usize>()
+    };
+    assert_eq!(stuck_flows("full"), 0);
+    assert!(stuck_flows("unshared") >= 3);
 }
 
 #[test]

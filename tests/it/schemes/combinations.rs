@@ -3,22 +3,24 @@
 use rdmalab::{ErrorKind, Outcome, Scenario};
 
 const FABRICS: [&str; 5] = ["infiniband", "roce", "ultra-ethernet", "iwarp", "tcp"];
-const CONTROLLERS: [&str; 11] = [
+const CONTROLLERS: [&str; 13] = [
     "none",
     "reno",
     "cubic",
     "dcqcn",
     "timely",
+    "swift",
     "hpcc",
+    "powertcp",
     "dctcp",
     "fecn",
     "nscc",
     "rccc",
     "nscc+rccc",
 ];
-const BALANCERS: [&str; 12] = [
+const BALANCERS: [&str; 13] = [
     "ecmp", "static", "adaptive", "spray", "bitmap", "reps", "mixed", "flowlet", "drill", "conga",
-    "conweave", "caver",
+    "hula", "conweave", "caver",
 ];
 const RECOVERIES: [&str; 3] = ["go-back-n", "go-back-0", "selective"];
 
@@ -80,7 +82,7 @@ fn every_combination_completes_an_incast_and_a_lossy_permutation_or_is_refused()
             }
         }
     }
-    // InfiniBand has 2 controllers and 2 balancers; RoCE 5 and 12, with 3 recoveries; Ultra Ethernet,
-    // iWARP and TCP each 4 and 9.
-    assert_eq!(completed, 2 * (2 * 2 + 5 * 12 * 3 + 3 * 4 * 9));
+    // InfiniBand has 2 controllers and 2 balancers; RoCE 7 and 13, with 3 recoveries; Ultra Ethernet,
+    // iWARP and TCP each 4 and 10.
+    assert_eq!(completed, 2 * (2 * 2 + 7 * 13 * 3 + 3 * 4 * 10));
 }

@@ -11,7 +11,7 @@ const SHARED_PORT: &str = r#"
     ]
 "#;
 
-/// What the shared port did from 20 ms to 30 ms.
+/// What the shared port did between two times, by default 20 ms and 30 ms.
 struct Steady {
     gbps: Vec<f64>,
     utilisation: f64,
@@ -21,8 +21,15 @@ struct Steady {
 
 impl Steady {
     fn of(settings: &[&str]) -> Self {
-        let [early, late] = ["time_limit=20ms", "time_limit=30ms"]
-            .map(|limit| simulate(SHARED_PORT, &[settings, &[limit]].concat()).ended("time-limit"));
+        Self::between(SHARED_PORT, [20_000, 30_000], settings)
+    }
+
+    fn between(scenario: &str, times_us: [u32; 2], settings: &[&str]) -> Self {
+        let [early, late] = times_us.map(|time| {
+            let limit = format!("time_limit={time}us");
+            simulate(scenario, &[settings, &[&limit]].concat()).ended("time-limit")
+        });
+        let to_gbps = 8e-3 / f64::from(times_us[1] - times_us[0]);
         let port = late
             .column("ports.csv", "peer")
             .iter()
@@ -33,8 +40,8 @@ impl Steady {
         let delivered =
             |flow: usize| gain(&|run| run.numbers("flows.csv", "bytes_delivered")[flow]);
         Self {
-            gbps: (0..3).map(|flow| delivered(flow) * 8e-7).collect(),
-            utilisation: gain(&|run| at_port(run, "tx_bytes")) * 8e-9,
+            gbps: (0..3).map(|flow| delivered(flow) * to_gbps).collect(),
+            utilisation: gain(&|run| at_port(run, "tx_bytes")) * to_gbps / 100.0,
             wait_us: gain(&|run| at_port(run, "mean_wait_us") * at_port(run, "tx_packets"))
                 / gain(&|run| at_port(run, "tx_packets")),
             pauses: gain(&|run| run.number("packets.pause_frames")),
@@ -120,4 +127,73 @@ fn timely_needs_no_marks_and_keeps_the_round_trip_under_its_low_threshold() {
             steady.wait_us
         );
     }
+}
+
+const SWIFT: &str = "fabric.congestion_control=swift";
+
+#[test]
+fn swift_fills_the_link_with_the_delay_at_its_target() {
+    for target in [10.0, 20.0] {
+        let base_target = format!("fabric.swift.base_target={target}us");
+        let settings = [SWIFT, &base_target, "fabric.swift.scaling_range=0"];
+        let steady = Steady::of(&settings).fair_within(0.15);
+        assert!(steady.utilisation > 0.99);
+        assert_within(steady.wait_us, target, 0.1);
+    }
+}
+
+#[test]
+fn swift_holds_an_incast_under_one_packet_for_each_sender() {
+    let incast = "topology = { kind = 'star', hosts = 301, rate = '100G' }
+        traffic = [{ pattern = 'incast', size = '100MB' }]";
+    let steady = Steady::between(incast, [40_000, 60_000], &[SWIFT]);
+    // A packet from each of the 300 would wait for 100 us.
+    assert!(steady.wait_us < 50.0, "{}", steady.wait_us);
+    assert!(steady.utilisation > 0.95 && steady.pauses == 0.0);
+}
+
+const POWERTCP: &str = "fabric.congestion_control=powertcp";
+
+#[test]
+fn both_powertcps_share_the_link_with_almost_no_queue() {
+    for signal in ["telemetry", "delay"] {
+        let signal = format!("fabric.powertcp.signal={signal}");
+        let steady = Steady::of(&[POWERTCP, &signal]).fair_within(0.1);
+        assert!(steady.utilisation > 0.95 && steady.wait_us < 1.0, "{signal}");
+    }
+}
+
+/// The paper's experiment: ten senders fall on a long flow's receiver.
+#[test]
+fn powertcp_drains_an_incast_and_then_loses_less_throughput_than_hpcc() {
+    let burst = "topology = { kind = 'star', hosts = 12, rate = '100G' }
+        traffic = [
+            { pattern = 'flow', from = 'h11', to = 'h0', size = '1GB' },
+            { pattern = 'incast', senders = 10, size = '500KB', start = '200us' },
+        ]";
+    let [during, after] = [[400, 600], [600, 800]].map(|times| {
+        ["powertcp", "hpcc", "timely"].map(|control| {
+            Steady::between(burst, times, &[&format!("fabric.congestion_control={control}")])
+        })
+    });
+    let [powertcp, _, timely] = during;
+    assert!(powertcp.wait_us < 2.0 && timely.wait_us > 50.0 && powertcp.utilisation > 0.9);
+    let [powertcp, hpcc, timely] = after.map(|steady| steady.utilisation);
+    assert!(powertcp > hpcc + 0.1 && hpcc > timely, "{powertcp}, {hpcc}, {timely}");
+}
+
+#[test]
+fn a_becn_in_the_ack_does_a_cnps_work_without_its_packet() {
+    let [apart, within] = [false, true].map(|in_ack| {
+        let key = format!("fabric.queue_pair.cnp_in_ack={in_ack}");
+        simulate(SHARED_PORT, &[&key, "fabric.ack_every=1", "time_limit=5ms"])
+    });
+    assert_within(within.number("packets.cnps"), apart.number("packets.cnps"), 0.2);
+    let surplus = |run: &Run| {
+        let of_h0 = run.column("ports.csv", "node").iter().position(|node| node == "h0");
+        let delivered: f64 = run.numbers("flows.csv", "bytes_delivered").iter().sum();
+        run.numbers("ports.csv", "tx_packets")[of_h0.unwrap()] - delivered / 4096.0
+    };
+    assert!(within.number("packets.cnps") > 20.0 && surplus(&within) == 0.0);
+    assert_within(surplus(&apart), apart.number("packets.cnps"), 0.1);
 }

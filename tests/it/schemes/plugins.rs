@@ -101,6 +101,9 @@ fn caver_as_a_plugin_matches_the_built_in_one_within_seed_noise() {
             ("topology.k", "4"),
             ("warm_up", "0"),
             ("traffic.0.duration", "1ms"),
+            ("traffic.0.load", "0.3"),
+            // The plugin has CAVER's defaults, and not its authors' settings.
+            ("fabric.caver", "{}"),
             ("fabric.load_balancing", balancer),
             ("seed", &seed.to_string()),
         ];

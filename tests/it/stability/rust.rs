@@ -88,6 +88,7 @@ fn headers_receivers_and_the_view_of_a_switch_keep_their_signatures() {
         Data::echo => fn(&Data) -> Reply;
         Least::on_start => fn(&mut Least, &[Option<u32>]);
         Least::on_packet => fn(&mut Least, &mut Switch<'_>, &Arrival<'_>);
+        Least::on_probe => fn(&mut Least, &mut Switch<'_>, u16, [u64; 3]);
         Least::on_message => fn(&mut Least, &mut Switch<'_>, [u64; 3]);
         Least::on_timer => fn(&mut Least, &mut Switch<'_>);
         Least::properties => fn() -> Properties;
@@ -109,6 +110,7 @@ fn headers_receivers_and_the_view_of_a_switch_keep_their_signatures() {
         View::hold => fn(&mut View, u64, u16);
         View::release => fn(&mut View, u64);
         View::held_bytes => fn(&View) -> u64;
+        View::send_probe => fn(&mut View, u16, Message);
         View::send_message => fn(&mut View, u32, Message);
         View::set_timer => fn(&mut View, Option<f64>);
     }

@@ -271,6 +271,11 @@ impl QueuePair {
         self.follow_controller(now);
     }
 
+    /// Hands the controller a notification that came without a CNP of its own.
+    pub fn on_notification(&mut self, now: Time) {
+        self.controller.on_notification(now.as_micros());
+    }
+
     /// The controller's header for the data packet that is leaving.
     pub fn congestion_header(&mut self, now: Time) -> Header {
         self.controller.data_header(now.as_micros())

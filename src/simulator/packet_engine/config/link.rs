@@ -5,6 +5,7 @@ use crate::shared::topology::{End, NodeId};
 use crate::shared::units::{Rate, Span, Time};
 use crate::simulator::packet_engine::link::Tap;
 use crate::simulator::scenario::fabric::Kind;
+use crate::simulator::scenario::fabric::pfc::{Quanta, Refresh};
 use crate::simulator::scenario::{Change, Lanes, LossRule, Plan};
 use crate::simulator::token_bucket::TokenBucket;
 
@@ -17,6 +18,7 @@ pub(in crate::simulator::packet_engine) struct LinksConfig<'p> {
     /// The head-of-queue lifetime.
     pub lifetime: Option<Span>,
     pub watchdog: Option<WatchdogConfig>,
+    pub pause: PauseConfig,
     /// The most telemetry records that a packet has room for, or 0 if this node writes none.
     pub telemetry_hops: usize,
     pub taps: Vec<Tap>,
@@ -58,6 +60,13 @@ pub(in crate::simulator::packet_engine) struct LossConfig {
 }
 
 #[derive(Clone, Copy)]
+pub(in crate::simulator::packet_engine) struct PauseConfig {
+    pub quanta: Quanta,
+    /// The fraction of the quanta after which XOFF is repeated, if a timer does that.
+    pub refresh_after: Option<f64>,
+}
+
+#[derive(Clone, Copy)]
 pub(in crate::simulator::packet_engine) struct WatchdogConfig {
     pub detection: Span,
     pub restoration: Span,
@@ -90,6 +99,11 @@ impl<'p> LinksConfig<'p> {
                 detection,
                 restoration: fabric.pfc.watchdog_restore,
             }),
+            pause: PauseConfig {
+                quanta: fabric.pfc.quanta,
+                refresh_after: (!is_switch || fabric.pfc.refresh == Refresh::Timer)
+                    .then_some(fabric.pfc.refresh_after),
+            },
             telemetry_hops: if is_switch {
                 fabric.telemetry.hops.into()
             } else {

@@ -52,6 +52,8 @@ pub(in crate::simulator::packet_engine) struct QueuePairConfig<'p> {
     pub window_round_trips: u64,
     pub job_ack_timeout: Span,
     pub gap_timeout: GapTimeout,
+    /// Whether an ACK's BECN bit stands in for a CNP that would leave with it.
+    pub cnp_in_ack: bool,
     pub controller: &'p dyn ControlScheme,
     pub capabilities: Capabilities,
 }
@@ -279,6 +281,7 @@ impl<'p> QueuePairConfig<'p> {
             window_round_trips: fabric.window_round_trips(),
             job_ack_timeout: keys.job_ack_timeout,
             gap_timeout,
+            cnp_in_ack: keys.cnp_in_ack,
             controller: fabric.controller(),
             capabilities,
         }

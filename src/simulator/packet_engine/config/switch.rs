@@ -10,6 +10,7 @@ use crate::simulator::balancing::{Paths, Properties, Selection};
 use crate::simulator::ingress::Stage;
 use crate::simulator::packet_engine::racks;
 use crate::simulator::scenario::fabric::layer2::Start;
+use crate::simulator::scenario::fabric::pfc::Refresh;
 use crate::simulator::scenario::fabric::{BufferMode, FlowControl, Switching, Trim};
 use crate::simulator::scenario::{Domains, Plan, PortSetup, RouteCursor, Routes, hash_salt};
 use crate::simulator::workload::Flow;
@@ -54,6 +55,8 @@ pub(in crate::simulator::packet_engine) struct BufferConfig {
     pub resume_offset: u64,
     /// Whether a pause stops the whole port, so that all classes of an input share one account.
     pub pauses_whole_port: bool,
+    /// Whether each arrival beyond the threshold sends XOFF, and takes the pool before the headroom.
+    pub pauses_on_arrival: bool,
 }
 
 pub(in crate::simulator::packet_engine) struct BridgeConfig {
@@ -130,6 +133,7 @@ impl<'p> SwitchConfig<'p> {
                 reserve: fabric.pfc.reserve.0,
                 resume_offset: fabric.pfc.resume_offset.0,
                 pauses_whole_port: fabric.flow_control == FlowControl::Pause,
+                pauses_on_arrival: fabric.pauses() && fabric.pfc.refresh == Refresh::Arrival,
             },
             trim: fabric.trim,
             marks_victims: fabric.ecn.victims,

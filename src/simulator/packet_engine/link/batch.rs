@@ -145,6 +145,8 @@ impl Links<'_> {
             changes: _,
             ignored_pauses: _,
             ports_down: _,
+            // `backlog` refuses a port that has a pause to time.
+            pauses: _,
             // A batch keeps these up to date, or has no use for them.
             queues: _,
             store: _,
@@ -160,11 +162,12 @@ impl Links<'_> {
             && ports.iter().all(|port| !port.has_extras)
     }
 
-    /// The bytes in each queue, unless the port has a frame of its own to send.
+    /// The bytes in each queue, unless the port has a frame of its own to send or a pause to time.
     #[inline(always)]
     pub fn backlog(&self, id: PortId) -> Option<[u64; QUEUES]> {
         let queues = &self.queues[usize::from(id) * QUEUES..][..QUEUES];
-        (!self.port(id).owes_frame).then_some([queues[0].bytes, queues[1].bytes])
+        let port = self.port(id);
+        (!(port.owes_frame | port.has_pause_timer)).then_some([queues[0].bytes, queues[1].bytes])
     }
 
     /// The bytes in the control queues of all ports, and in those for data.

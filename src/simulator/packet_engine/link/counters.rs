@@ -15,7 +15,10 @@ pub(crate) struct PortCounters {
     pub drops: [u64; DropCause::ALL.len()],
     pub marked: u64,
     pub trimmed: u64,
+    /// XOFF frames, refreshes included.
     pub pause_frames: u64,
+    /// The refreshes among those that took no time on the wire, and so are not in `packets`.
+    pub standing_refreshes: u64,
     pub resume_frames: u64,
     pub credit_frames: u64,
     pub replayed: u64,

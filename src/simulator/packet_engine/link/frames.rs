@@ -1,4 +1,4 @@
-//! What a link does on its own account: pause and credit frames, replays, lifetimes, going down and up.
+//! What a link does on its own account: credit frames, replays, lifetimes, going down and up.
 
 use super::impairment::Fate;
 use super::scheduler::members;
@@ -8,26 +8,13 @@ use crate::shared::topology::PortId;
 use crate::shared::units::{ByteTime, Time};
 use crate::simulator::packet_engine::engine::Outbox;
 use crate::simulator::packet_engine::packet::{Body, Packet};
-use crate::simulator::scenario::{CONTROL_QUEUE, Change};
+use crate::simulator::scenario::Change;
 
-/// A minimal Ethernet frame with its preamble and gap.
-const PAUSE_BYTES: u16 = 84;
 const CREDIT_BYTES: u16 = 8;
 /// After this many discards in a row a queue counts as stalled, and discards all that it holds.
 const STALL_DISCARDS: u32 = 7;
 
 impl Links<'_> {
-    /// Sends XOFF for these queues, or XON.
-    pub fn ask_pause(&mut self, now: Time, id: PortId, queues: u16, pause: bool) {
-        let port = &mut self.ports[usize::from(id)];
-        port.pausing = if pause || port.is_stuck {
-            port.pausing | queues
-        } else {
-            port.pausing & !queues
-        };
-        self.review_frames(now, id);
-    }
-
     /// Gives back the credit of a packet that has left the node, if it came in on credit.
     #[inline]
     pub fn return_credit(&mut self, now: Time, packet: &Packet) {
@@ -41,11 +28,7 @@ impl Links<'_> {
         let port = &mut self.ports[usize::from(frame.port)];
         match (frame.body, &mut port.credits) {
             _ if !port.is_up => return,
-            (Body::Pause(queues), _) => {
-                let queues = queues & !self.ignored_pauses;
-                self.ports[usize::from(frame.port)].paused =
-                    self.paused_after(now, frame.port, queues);
-            }
+            (Body::Pause { queues, lasts }, _) => self.on_pause(now, frame.port, queues, lasts),
             (Body::Credit { sent, limit }, Some(credits)) => {
                 credits.on_update(frame.queue, sent, limit)
             }
@@ -75,6 +58,7 @@ impl Links<'_> {
     fn apply(&mut self, now: Time, change: Change) {
         let (Change::Down(id) | Change::Up(id) | Change::Rate(id, _) | Change::Stuck(id, _)) =
             change;
+        self.book_refreshes(now, id);
         let port = &mut self.ports[usize::from(id)];
         match change {
             Change::Rate(_, rate) => port.byte_time = ByteTime::new(rate),
@@ -88,8 +72,6 @@ impl Links<'_> {
             }
             Change::Down(_) => {
                 port.is_up = false;
-                port.paused = 0;
-                port.pausing_sent = 0;
                 let replays = port
                     .impairment
                     .as_mut()
@@ -98,6 +80,7 @@ impl Links<'_> {
                     .iter()
                     .flatten()
                     .for_each(|packet| self.count_drop(id, DropCause::LinkDown, packet));
+                self.forget_pauses(now, id);
                 self.ports_down += 1;
             }
             Change::Up(_) => {
@@ -164,7 +147,8 @@ impl Links<'_> {
         let due = port
             .policy
             .as_ref()
-            .map_or(due, |policy| policy.due.min(due));
+            .map_or(due, |policy| policy.due.min(due))
+            .min(self.pause_due(id));
         self.first_expiry(id)
             .map_or(due, |(expiry, ..)| expiry.min(due))
     }
@@ -219,6 +203,7 @@ impl Links<'_> {
 
     pub(super) fn send_own_frames(&mut self, now: Time, id: PortId, out: &mut Outbox) {
         self.on_policy_timer(now, id);
+        self.expire_pause(now, id);
         let port = &mut self.ports[usize::from(id)];
         port.credits
             .iter_mut()
@@ -231,26 +216,6 @@ impl Links<'_> {
             self.replay(now, id, out);
         }
         self.note_owed_frames(id);
-    }
-
-    /// A pause holds until its resume, and neither is ever lost.
-    fn send_pause(&mut self, now: Time, id: PortId, out: &mut Outbox) -> bool {
-        let port = &mut self.ports[usize::from(id)];
-        let queues = port.pausing;
-        let before = std::mem::replace(&mut port.pausing_sent, port.pausing);
-        if queues != before {
-            let counters = &mut self.counters[usize::from(id)];
-            if queues & !before != 0 {
-                counters.pause_frames += 1;
-            } else {
-                counters.resume_frames += 1;
-            }
-            self.occupy(now, id, PAUSE_BYTES);
-            let frame = Packet::new(Body::Pause(queues), 0, 0, PAUSE_BYTES, CONTROL_QUEUE, 0);
-            self.tap(now, id, &frame);
-            self.deliver(now, id, &frame, out);
-        }
-        queues != before
     }
 
     fn send_credit(&mut self, now: Time, id: PortId, out: &mut Outbox) -> bool {
@@ -325,7 +290,7 @@ impl Links<'_> {
                 .is_some_and(|credits| credits.owed != 0);
     }
 
-    fn review_frames(&mut self, now: Time, id: PortId) {
+    pub(super) fn review_frames(&mut self, now: Time, id: PortId) {
         self.note_owed_frames(id);
         self.rearm(now, id);
     }

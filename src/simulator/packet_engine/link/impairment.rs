@@ -43,6 +43,10 @@ impl Impairment {
         })
     }
 
+    pub fn retries(&self) -> bool {
+        self.nack_delay.is_some()
+    }
+
     /// Draws whether a frame is damaged, and gives the cause. Periodic loss spares a link's own frames.
     pub fn damage(&mut self, now: Time, bytes: u16, is_link_frame: bool) -> Option<DropCause> {
         let mut cause = None;

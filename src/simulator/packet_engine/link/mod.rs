@@ -5,6 +5,7 @@ mod counters;
 mod credit;
 mod frames;
 mod impairment;
+mod pause;
 mod policy;
 mod port;
 mod probe;
@@ -28,6 +29,7 @@ use crate::shared::cache::prefetch;
 use crate::shared::topology::{NodeId, PortId};
 use crate::shared::units::{Span, Time};
 use crate::simulator::scenario::{Change, Lanes};
+use pause::Pauses;
 pub(super) use port::{HEADER_BYTES, Port};
 use probe::Probe;
 use queue::Queue;
@@ -50,6 +52,7 @@ pub(super) struct Links<'p> {
     pub ports_down: u32,
     lifetime: Option<Span>,
     watchdog: Option<Span>,
+    pauses: Box<Pauses>,
     probe: Probe,
     pub taps: Vec<Tap>,
     pub extensions: Extensions,
@@ -67,6 +70,7 @@ impl<'p> Links<'p> {
             ignored_pauses,
             lifetime,
             watchdog,
+            pause,
             telemetry_hops,
             taps,
             changes,
@@ -96,6 +100,7 @@ impl<'p> Links<'p> {
             ports_down: 0,
             lifetime,
             watchdog: watchdog.map(|watchdog| watchdog.detection),
+            pauses: Pauses::new(pause),
             probe: Probe::new(ports_in_fabric, least_duration),
             taps,
             extensions,
@@ -241,7 +246,7 @@ impl<'p> Links<'p> {
     #[inline]
     pub fn make_ready(&mut self, now: Time, id: PortId, out: &mut Outbox) -> bool {
         let port = self.port(id);
-        if port.has_extras | port.owes_frame {
+        if port.has_extras | port.owes_frame | port.has_pause_timer {
             self.send_own_frames(now, id, out);
         }
         let port = self.port(id);
@@ -310,7 +315,7 @@ impl<'p> Links<'p> {
         } else {
             Time::NEVER
         };
-        if port.has_extras {
+        if port.has_extras | port.has_pause_timer {
             wake = wake.min(self.extras_due(id).max(now));
         }
         self.timers.set(id.into(), wake);

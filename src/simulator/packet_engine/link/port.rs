@@ -37,6 +37,8 @@ pub(in crate::simulator::packet_engine) struct Port {
     pub(super) owes_frame: bool,
     /// Whether sending takes more than the wire: credits, loss, a policy, a lifetime, telemetry or a capture.
     pub(super) has_extras: bool,
+    /// Whether a pause of this port will expire, or this port must refresh one.
+    pub(super) has_pause_timer: bool,
     pub queued_bytes: u64,
     /// The most bytes queued since the timeline's last sample.
     pub(super) peak_bytes: u64,
@@ -88,6 +90,7 @@ impl Port {
             was_ever_blocked: false,
             owes_frame: false,
             has_extras: credits.is_some() || impairment.is_some() || policy.is_some(),
+            has_pause_timer: false,
             queued_bytes: 0,
             peak_bytes: 0,
             waiting: 0,

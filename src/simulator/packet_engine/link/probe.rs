@@ -198,6 +198,7 @@ impl Links<'_> {
             self.probe.timeline.double_width();
         }
         for id in (0..).take(self.ports.len()) {
+            self.book_refreshes(end, id);
             let queued: usize = (0..self.queues_per_port as u8)
                 .map(|queue| self.packets_in(id, queue).count())
                 .sum();

@@ -2,7 +2,7 @@
 
 use super::Links;
 use crate::shared::topology::{End, NodeId, PortId};
-use crate::shared::units::Time;
+use crate::shared::units::{Span, Time};
 use crate::simulator::packet_engine::packet::{Body, Packet};
 use crate::simulator::scenario::Capture;
 
@@ -74,15 +74,38 @@ impl Links<'_> {
         }
     }
 
+    /// Notes `count` copies of a pause frame, one at the end of each `interval` after `start`.
+    pub(super) fn tap_repeats(
+        &mut self,
+        id: PortId,
+        packet: &Packet,
+        start: Time,
+        interval: Span,
+        count: u64,
+    ) {
+        let taps = self.taps.iter_mut();
+        for tap in taps.filter(|tap| tap.watches(id) && !tap.is_infiniband) {
+            let first_from = |time: Time| time.since(start).0.div_ceil(interval.0).clamp(1, count + 1);
+            let copies = first_from(tap.period.start)..first_from(tap.period.end);
+            tap.seen += copies.end - copies.start;
+            let kept = copies.take(tap.limit - tap.frames.len()).map(|copy| Sent {
+                time: start + interval * copy,
+                packet: *packet,
+            });
+            tap.frames.extend(kept);
+        }
+    }
+
     #[cold]
     fn note_frame(&mut self, now: Time, id: PortId, packet: &Packet) {
+        self.book_refreshes(now, id);
         // Ultra Ethernet's credits travel between frames, and InfiniBand has no pause frame.
         // Balancers' own packets have no published format, and ARP is left out.
         let is_infiniband = self.taps[0].is_infiniband;
         if matches!(
             (packet.body, is_infiniband),
             (Body::Credit { .. }, false)
-                | (Body::Pause(_), true)
+                | (Body::Pause { .. }, true)
                 | (Body::Balancer(_) | Body::Arp(_), _)
         ) {
             return;
@@ -96,7 +119,7 @@ impl Links<'_> {
                         packet: *packet,
                     });
                 }
-            } else if let (Body::Pause(queues), true) = (packet.body, now < tap.period.start) {
+            } else if let (Body::Pause { queues, .. }, true) = (packet.body, now < tap.period.start) {
                 tap.paused_before = queues;
             }
         }

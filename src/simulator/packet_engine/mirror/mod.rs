@@ -11,6 +11,7 @@ use super::Record;
 use super::link::Tap;
 use super::packet::{Body, Packet};
 use crate::shared::topology::{End, NodeId};
+use crate::shared::units::ByteTime;
 use crate::shared::wire::capture::{Medium, Writer};
 use crate::shared::wire::ethernet::{self, Ethernet, Mac, Pause};
 use crate::shared::wire::ip::{Ip, Udp};
@@ -104,10 +105,10 @@ struct Sender<'a> {
 impl Sender<'_> {
     fn frame(&mut self, packet: &Packet) -> Frame {
         match &packet.body {
-            Body::Ib(header) => rdma::frame(self, packet, &header.expand()),
+            Body::Ib(header) => rdma::frame(self, packet, header),
             Body::Uet(header) => uet::request(self, packet, header),
             Body::UetControl(control) => uet::control(self, packet, control),
-            Body::Pause(queues) => self.pause(*queues),
+            Body::Pause { queues, .. } => self.pause(*queues),
             Body::Credit { sent, limit } => Frame::Credit(infiniband::FlowControl {
                 operand: 0,
                 blocks_sent: *sent as u16,
@@ -125,10 +126,12 @@ impl Sender<'_> {
         }
     }
 
-    /// A simulated pause holds until its resume, so it asks for the longest time, once.
+    /// A frame names the classes that it pauses, and those that it resumes.
     fn pause(&mut self, queues: u16) -> Frame {
-        let changed = queues ^ std::mem::replace(&mut self.paused, queues);
-        let time = |is_paused: bool| if is_paused { u16::MAX } else { 0 };
+        let named = queues | std::mem::replace(&mut self.paused, queues);
+        let rate = ByteTime::new(self.plan.topology.cable(self.end).rate);
+        let quanta = self.plan.fabric.pfc.quanta.count(rate);
+        let time = |is_paused: bool| if is_paused { quanta } else { 0 };
         let mut pause = Pause {
             opcode: Pause::PFC,
             ..Pause::default()
@@ -139,7 +142,7 @@ impl Sender<'_> {
         } else {
             for (queue, lane) in (1..)
                 .zip(&self.plan.lanes.lanes)
-                .filter(|(queue, _)| changed >> queue & 1 == 1)
+                .filter(|(queue, _)| named >> queue & 1 == 1)
             {
                 pause.priorities |= 1 << (lane % 8);
                 pause.quanta[usize::from(lane % 8)] = time(queues >> queue & 1 == 1);

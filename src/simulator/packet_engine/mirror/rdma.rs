@@ -6,6 +6,7 @@ use crate::shared::transport::ib::{self, Service, on_wire};
 use crate::shared::wire::Frame;
 use crate::shared::wire::infiniband::Lrh;
 use crate::shared::wire::rdma::{Deth, Opcode, ROCE_PORT};
+use crate::simulator::packet_engine::nic::IbHeader;
 use crate::simulator::packet_engine::packet::Packet;
 use crate::simulator::scenario::fabric::Kind;
 
@@ -14,7 +15,8 @@ const FIRST_QUEUE_PAIR: u32 = 0x100;
 const QUEUE_PAIRS: u32 = 0xff_ffff - FIRST_QUEUE_PAIR;
 const UNICAST_LIDS: u32 = 0xbfff;
 
-pub(super) fn frame(sender: &Sender<'_>, packet: &Packet, header: &ib::Packet) -> Frame {
+pub(super) fn frame(sender: &Sender<'_>, packet: &Packet, simulated: &IbHeader) -> Frame {
+    let header = &simulated.expand();
     let fabric = &sender.plan.fabric;
     let is_infiniband = fabric.kind == Kind::Infiniband;
     let queue_pair = FIRST_QUEUE_PAIR + packet.flow % QUEUE_PAIRS;
@@ -41,8 +43,8 @@ pub(super) fn frame(sender: &Sender<'_>, packet: &Packet, header: &ib::Packet) -
         } else {
             Opcode::ROCE_CNP
         };
-        transport.bth.becn = true;
     }
+    transport.bth.becn = simulated.notifies();
     let payload = header.length.into();
     if !is_infiniband {
         return Frame::Roce {

@@ -39,6 +39,9 @@ impl Switch<'_> {
             if self.has_credits {
                 self.links.return_credit(now, packet);
             }
+            if self.buffer.pauses_on_arrival {
+                self.repeat_xoff(now, packet);
+            }
         } else if self.take_room(now, packet, output, out) {
             self.links.enqueue(now, output, packet);
             self.count_queued(packet);
@@ -73,6 +76,31 @@ impl Switch<'_> {
             (packet.queue, 1 << packet.queue)
         };
         (self.links.index(packet.port, queue), stopped)
+    }
+
+    /// A packet that needs no room refreshes its input's pause too.
+    #[inline(never)]
+    fn repeat_xoff(&mut self, now: Time, packet: &Packet) {
+        let (input, stopped) = self.input_of(packet);
+        if self.account(packet) == Account::Lossless && self.buffer.is_paused(input) {
+            self.links.ask_pause(now, packet.port, stopped, true);
+        }
+    }
+
+    /// Moves a lossless packet that a balancer has released into the buffer, so that its input is paused as for any
+    /// other. False if the packet stays in the balancer's memory until it leaves.
+    pub(super) fn take_over(&mut self, now: Time, packet: &Packet, output: PortId) -> bool {
+        if self.account(packet) != Account::Lossless {
+            return false;
+        }
+        let (input, stopped) = self.input_of(packet);
+        let sends_xoff = self.buffer.take_over_lossless(input, packet.bytes.into());
+        if sends_xoff == Some(true) {
+            let queued = self.links.queue(output, packet.queue).bytes;
+            self.links.counters[usize::from(packet.port)].vote(output, queued);
+            self.links.ask_pause(now, packet.port, stopped, true);
+        }
+        sends_xoff.is_some()
     }
 
     /// Takes room for a packet. If there is none, it drops or trims the packet and gives false.
@@ -125,17 +153,17 @@ impl Switch<'_> {
     fn admit_lossless(&mut self, now: Time, packet: &Packet, output: PortId) -> bool {
         let (input, stopped) = self.input_of(packet);
         let thresholds = &self.thresholds[usize::from(packet.port)];
-        let (starts_pause, needed) =
+        let (sends_xoff, needed) =
             match self
                 .buffer
                 .admit_lossless(input, packet.bytes.into(), || thresholds.headroom)
             {
                 Admission::Fits => return true,
-                Admission::Headroom { starts_pause } => (starts_pause, None),
+                Admission::BeyondThreshold { sends_xoff } => (sends_xoff, None),
                 Admission::Overflow {
-                    starts_pause,
+                    sends_xoff,
                     needed,
-                } => (starts_pause, Some(needed)),
+                } => (sends_xoff, Some(needed)),
             };
         let queued = self.links.queue(output, packet.queue).bytes;
         let counters = &mut self.links.counters[usize::from(packet.port)];
@@ -147,7 +175,7 @@ impl Switch<'_> {
             self.links
                 .count_drop(packet.port, DropCause::Headroom, packet);
         }
-        if starts_pause {
+        if sends_xoff {
             self.links.ask_pause(now, packet.port, stopped, true);
         }
         needed.is_none()

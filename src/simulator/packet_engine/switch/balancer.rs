@@ -29,7 +29,7 @@ pub(super) struct Balancer {
     paths: FxHashMap<NodeId, Paths>,
     /// The packets that the scheme holds in each of its numbered queues, with their outputs.
     held: FxHashMap<u64, Vec<(PortId, Packet)>>,
-    /// The bytes of packets that were held and have not yet left the switch.
+    /// The bytes of packets in the balancer's own memory.
     pub held_bytes: u64,
 }
 
@@ -67,14 +67,14 @@ struct Call<'s, 'p> {
 impl<'p> Switch<'p> {
     #[inline(never)]
     pub(super) fn balance(&mut self, now: Time, packet: &Packet, out: &mut Outbox) {
+        if packet.destination == self.node {
+            return self.on_probe(now, packet, out);
+        }
         let choices = self.choices(packet.destination);
         let is_last_hop = choices.first().is_none_or(|&port| self.faces_host(port));
         let mut call = Call {
-            switch: self,
-            out,
-            now,
-            packet: None,
             choices,
+            ..Call::new(self, out, now)
         };
         if let Body::Balancer(message) = packet.body {
             if is_last_hop {
@@ -104,19 +104,21 @@ impl<'p> Switch<'p> {
         }
     }
 
+    /// Only a neighbour's probe is addressed to a switch.
+    #[cold]
+    fn on_probe(&mut self, now: Time, packet: &Packet, out: &mut Outbox) {
+        self.absorb(packet);
+        if let Body::Balancer(message) = packet.body {
+            Call::new(self, out, now).run(|scheme, view| scheme.on_probe(view, packet.port, message));
+        }
+    }
+
     pub(super) fn wake_balancer(&mut self, now: Time, out: &mut Outbox) {
         if let Some(balancer) = &mut self.balancer
             && balancer.due <= now
         {
             balancer.due = Time::NEVER;
-            let mut call = Call {
-                switch: self,
-                out,
-                now,
-                packet: None,
-                choices: &[],
-            };
-            call.run(|scheme, view| scheme.on_timer(view));
+            Call::new(self, out, now).run(|scheme, view| scheme.on_timer(view));
         }
     }
 }
@@ -125,7 +127,27 @@ const NO_PACKET: &str =
     "a balancer can act on a packet only in `on_packet`, until it has forwarded or held it";
 const HAS_BALANCER: &str = "only a switch with a balancer calls one";
 
-impl Call<'_, '_> {
+impl<'s, 'p> Call<'s, 'p> {
+    #[inline(always)]
+    fn new(switch: &'s mut Switch<'p>, out: &'s mut Outbox, now: Time) -> Self {
+        Self {
+            switch,
+            out,
+            now,
+            packet: None,
+            choices: &[],
+        }
+    }
+
+    /// Makes a packet of the balancer's own.
+    fn inject(&mut self, message: Message, destination: NodeId) -> Packet {
+        self.switch.injected += 1;
+        // ECMP hashes the message as it would a reply to the packet.
+        let flow = self.packet.map_or(0, |packet| packet.flow);
+        let bytes = self.balancer().message_bytes;
+        Packet::new(Body::Balancer(message), destination, flow, bytes, CONTROL_QUEUE, 0)
+    }
+
     #[inline(always)]
     fn run(&mut self, action: impl FnOnce(&mut dyn LoadBalancer, &mut balancing::Switch<'_>)) {
         let mut taken = self
@@ -268,7 +290,11 @@ impl<'a, 'p: 'a> Datapath<'a> for Call<'_, 'p> {
     }
 
     fn release(&mut self, queue: u64) {
-        for (port, packet) in self.balancer_mut().held.remove(&queue).unwrap_or_default() {
+        for (port, mut packet) in self.balancer_mut().held.remove(&queue).unwrap_or_default() {
+            if self.switch.take_over(self.now, &packet, port) {
+                packet.flags &= !Packet::HELD_BY_BALANCER;
+                self.balancer_mut().held_bytes -= u64::from(packet.bytes);
+            }
             self.switch.unpark(self.now, &packet, port);
         }
     }
@@ -278,17 +304,7 @@ impl<'a, 'p: 'a> Datapath<'a> for Call<'_, 'p> {
     }
 
     fn send_message(&mut self, host: NodeId, message: Message) {
-        // ECMP hashes the message as it would a reply to the packet.
-        let flow = self.packet.map_or(0, |packet| packet.flow);
-        let message = Packet::new(
-            Body::Balancer(message),
-            host,
-            flow,
-            self.balancer().message_bytes,
-            CONTROL_QUEUE,
-            0,
-        );
-        self.switch.injected += 1;
+        let message = self.inject(message, host);
         match self.switch.hashed(&message) {
             Some(output) => self.switch.admit(self.now, &message, output, self.out),
             None => self
@@ -296,6 +312,12 @@ impl<'a, 'p: 'a> Datapath<'a> for Call<'_, 'p> {
                 .links
                 .count_drop(message.port, DropCause::NoRoute, &message),
         }
+    }
+
+    fn send_probe(&mut self, port: PortId, message: Message) {
+        assert!(!self.switch.faces_host(port), "a probe is for another switch");
+        let probe = self.inject(message, self.switch.links.port(port).peer.node);
+        self.switch.admit(self.now, &probe, port, self.out);
     }
 
     fn set_timer(&mut self, time: Time) {

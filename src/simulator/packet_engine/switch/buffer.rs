@@ -20,13 +20,13 @@ struct Input {
 
 pub(super) enum Admission {
     Fits,
-    /// The packet went into the headroom. The first such packet sends XOFF.
-    Headroom {
-        starts_pause: bool,
+    /// The packet is beyond the threshold, and was kept. The first such packet sends XOFF.
+    BeyondThreshold {
+        sends_xoff: bool,
     },
     /// The packet was dropped. So far this pause has `needed` this much headroom.
     Overflow {
-        starts_pause: bool,
+        sends_xoff: bool,
         needed: u64,
     },
 }
@@ -40,6 +40,8 @@ pub(super) struct Buffer {
     part: Option<u64>,
     reserve: u64,
     resume_offset: u64,
+    /// Whether each arrival beyond the threshold sends XOFF, and takes the pool before the headroom.
+    pub pauses_on_arrival: bool,
     inputs: Vec<Input>,
 }
 
@@ -70,6 +72,7 @@ impl Buffer {
             lossless_alpha: fixed_point(config.lossless_alpha),
             reserve: config.reserve,
             resume_offset: config.resume_offset,
+            pauses_on_arrival: config.pauses_on_arrival,
             inputs: vec![Input::default(); inputs],
         }
     }
@@ -108,23 +111,45 @@ impl Buffer {
             self.free -= extra;
             return Admission::Fits;
         }
-        let fits = input.in_headroom + bytes <= headroom();
-        if fits {
+        let is_pooled = self.pauses_on_arrival && extra <= self.free;
+        let fits = is_pooled || input.in_headroom + bytes <= headroom();
+        if is_pooled {
+            input.shared += bytes;
+            self.free -= extra;
+        } else if fits {
             input.in_headroom += bytes;
         } else {
             input.overflow += bytes;
         }
         // Only a departure resumes, so an input that holds nothing must not pause.
-        let starts_pause = !input.is_paused && input.shared + input.in_headroom > 0;
-        input.is_paused |= starts_pause;
+        let sends_xoff =
+            (!input.is_paused || self.pauses_on_arrival) && input.shared + input.in_headroom > 0;
+        input.is_paused |= sends_xoff;
         if fits {
-            Admission::Headroom { starts_pause }
+            Admission::BeyondThreshold { sends_xoff }
         } else {
             Admission::Overflow {
-                starts_pause,
+                sends_xoff,
                 needed: input.in_headroom + input.overflow,
             }
         }
+    }
+
+    /// Moves a packet from other memory into the pool, whatever its input holds, and says whether to send XOFF.
+    /// It gives `None` if the pool is full. The headroom is left to the packets that are on their way.
+    pub fn take_over_lossless(&mut self, input: usize, bytes: u64) -> Option<bool> {
+        let input = &mut self.inputs[input];
+        let pooled = (input.shared + bytes).saturating_sub(self.reserve);
+        let is_beyond = pooled > share(self.part, self.lossless_alpha, self.free);
+        self.free = self.free.checked_sub(pooled.min(bytes))?;
+        input.shared += bytes;
+        let sends_xoff = is_beyond && (!input.is_paused || self.pauses_on_arrival);
+        input.is_paused |= sends_xoff;
+        Some(sends_xoff)
+    }
+
+    pub fn is_paused(&self, input: usize) -> bool {
+        self.inputs[input].is_paused
     }
 
     /// Whether `bytes` more would all fit, where no port would then hold more than `longest`.

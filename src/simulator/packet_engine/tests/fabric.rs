@@ -95,6 +95,10 @@ fn flow_control(draft: &mut Draft) {
             if draft.sometimes(6, &lossy) {
                 draft.promise_at_most(Promise::Nothing);
             }
+            draft.sometimes(3, &["pfc.quanta = 300", "pfc.quanta = '1us'; pfc.refresh_after = 0.9"]);
+            if draft.sometimes(6, &["pfc.refresh = 'arrival'"]) {
+                draft.promise_at_most(Promise::Nothing);
+            }
         }
     }
     if control != "credit" && draft.sometimes(12, &["credits = ['*0', '*1']"]) {
@@ -147,13 +151,18 @@ fn balancer(draft: &mut Draft, choices: &[&'static str]) {
                 "conweave.reply_margin = 0",
             ],
         ),
+        "hula" => draft.sometimes(2, &["hula.probe_interval = '2us'", "hula.probe_interval = '1us'; flowlet.gap = '200ns'"]),
+        "caver" => draft.sometimes(2, &["caver.variant = 'unshared'", "caver.variant = 'best-only'", "caver = {reuses_paths = true, retests_paths = false}"]),
         _ => false,
     };
+    if name == "conga" {
+        draft.sometimes(2, &["conga = {feedback = 'random', saturates = false}"]);
+    }
 }
 
-const BALANCERS: [&str; 11] = [
+const BALANCERS: [&str; 12] = [
     "ecmp", "ecmp", "ecmp", "static", "adaptive", "spray", "flowlet", "drill", "conga", "conweave",
-    "caver",
+    "caver", "hula",
 ];
 
 fn service(draft: &mut Draft) {
@@ -167,7 +176,7 @@ fn service(draft: &mut Draft) {
 fn roce(draft: &mut Draft) {
     let control = draft.choose(
         "congestion_control",
-        &["none", "none", "dcqcn", "dcqcn", "timely", "hpcc", "dctcp"],
+        &["none", "none", "dcqcn", "dcqcn", "timely", "swift", "hpcc", "powertcp", "dctcp"],
     );
     draft.note("reads acks", !["none", "dcqcn"].contains(&control));
     if control == "dcqcn" {
@@ -180,6 +189,9 @@ fn roce(draft: &mut Draft) {
             ],
         );
         draft.sometimes(2, &["ecn = {kmin = '5KB', kmax = '50KB'}"]);
+        draft.sometimes(3, &["queue_pair.cnp_in_ack = true"]);
+    } else if control == "powertcp" {
+        draft.sometimes(2, &["powertcp.signal = 'delay'"]);
     }
     balancer(draft, &[&BALANCERS[..], &["reps", "bitmap"]].concat());
     if !draft.is("reads acks") && !draft.is("reorders") {
@@ -329,6 +341,7 @@ fn switches(draft: &mut Draft) {
             "trimming = [",
             "load_balancing = 'conweave'",
             "congestion_control = 'hpcc'",
+            "congestion_control = 'powertcp'",
         ]
         .iter()
         .any(|line| draft.has(&format!("fabric.{line}")));

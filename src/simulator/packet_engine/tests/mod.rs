@@ -120,7 +120,7 @@ fn scenarios_are_accepted_and_cover_every_feature() {
         words.map(move |word| format!("{key} = '{word}'"))
     };
     let fabric_keys = "overlay roce_version ttl trimming link_retry credits routing forwarding acl shaper port \
-        buffer.lifetime pfc.watchdog classes.tcp classes.strict classes.high bridge.vlans nic.pcie_rate nic.doorbell \
+        buffer.lifetime pfc.quanta pfc.refresh caver.variant powertcp.signal pfc.watchdog classes.tcp classes.strict classes.high bridge.vlans nic.pcie_rate nic.doorbell \
         queue_pair.service queue_pair.count uet.contexts subnet_manager kernel";
     let others = [
         "traffic.after_signals",

@@ -117,7 +117,7 @@ fn check_combination(fabric: &Fabric) -> Checked {
 }
 
 fn idle_keys(fabric: &Fabric, _: &Usage<'_>, idle: &mut IdleKeys) {
-    for &table in Balancers::KEYS {
+    for (table, scheme) in fabric.balancers.iter() {
         let reads_it = |choice: &&SwitchChoice| {
             choice.to_string() == table
                 || fabric
@@ -130,6 +130,9 @@ fn idle_keys(fabric: &Fabric, _: &Usage<'_>, idle: &mut IdleKeys) {
         let names: Vec<_> = readers.iter().map(|choice| format!("`{choice}`")).collect();
         let reason = format!("load_balancing is not {}", names.join(" or "));
         idle.unless(readers.contains(&&fabric.switch_choice), &[table], &reason);
+        for (key, has_effect, reason) in scheme.conditions() {
+            idle.unless(has_effect, &[&format!("{table}.{key}")], reason);
+        }
     }
     idle.unless(
         fabric.switch_choice == SwitchChoice::Static,

@@ -13,7 +13,7 @@ mod ingress;
 mod kind;
 pub(crate) mod layer2;
 mod multipath;
-mod pfc;
+pub(crate) mod pfc;
 mod port_override;
 pub(super) mod presets;
 mod queue_pair;

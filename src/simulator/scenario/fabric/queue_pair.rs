@@ -75,6 +75,8 @@ pub(crate) struct Settings {
     pub reorder_window: u16,
     /// The least time between two CNPs of one flow. Default: 50 us; 4 us for DCQCN's `connectx`; 0 on InfiniBand.
     pub cnp_interval: Span,
+    /// Whether the BECN bit of an ACK or NAK stands in for a CNP that would leave with it.
+    pub cnp_in_ack: bool,
 }
 
 impl Default for Settings {
@@ -95,6 +97,7 @@ impl Default for Settings {
             window_follows_rate: false,
             reorder_window: 0,
             cnp_interval: Span::micros(50),
+            cnp_in_ack: false,
         }
     }
 }
@@ -258,7 +261,7 @@ fn idle_keys(fabric: &Fabric, usage: &Usage<'_>, idle: &mut IdleKeys) {
     );
     idle.unless(
         fabric.controller().capabilities().takes_cnps,
-        &["queue_pair.cnp_interval"],
+        &["queue_pair.cnp_interval", "queue_pair.cnp_in_ack"],
         "congestion_control takes no notifications",
     );
     idle.unless(

@@ -24,7 +24,7 @@ pub(super) const RULES: Rules = Rules {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Settings {
-    /// The number of switches whose records fit in a data packet. Default: 5 under `hpcc`, and 0 otherwise.
+    /// The number of switches whose records fit in a data packet. Default: 5 under `hpcc` and `powertcp`, and 0 otherwise.
     pub hops: u8,
 }
 
@@ -75,7 +75,7 @@ fn check_combination(fabric: &Fabric) -> Checked {
         reader(fabric) != Telemetry::Unused,
         "telemetry.hops",
         "nothing reads the telemetry",
-        "remove this key, or use `hpcc` on RoCE",
+        "remove this key, or use `hpcc` or `powertcp` on RoCE",
     )
 }
 
@@ -83,6 +83,6 @@ fn idle_keys(fabric: &Fabric, _: &Usage<'_>, idle: &mut IdleKeys) {
     idle.unless(
         reader(fabric) != Telemetry::Unused,
         &["telemetry"],
-        "congestion_control is not `hpcc`",
+        "congestion_control reads no telemetry",
     );
 }

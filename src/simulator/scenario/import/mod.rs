@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 pub(crate) use htsim::htsim;
 pub(crate) use nccl_tests::{NcclHints, NcclRun};
 pub(crate) use ns3::ns3;
+pub(crate) use ns3_schemes::Mode3;
 
 use super::Scenario;
 use crate::shared::error::{Error, Result};

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::draft::Draft;
-use super::ns3_schemes::Schemes;
+use super::ns3_schemes::{Mode3, Schemes};
 use super::{Imported, ns3_dcqcn, ns3_fabric};
 use crate::shared::error::{Result, nearest, shortened};
 use crate::shared::files::Text;
@@ -39,13 +39,12 @@ struct LinkEntry {
 }
 
 /// `topology` replaces the file that the config names.
-pub(crate) fn ns3(path: &Path, topology: Option<&Path>) -> Result<Imported> {
+pub(crate) fn ns3(path: &Path, topology: Option<&Path>, mode_3: Option<Mode3>) -> Result<Imported> {
     let text = Text::read(path)?;
     let config = Config::read(&text)?;
     let mut draft = Draft::default();
     draft.inputs.push(path.to_owned());
     let dialect = Dialect::of(&config)?;
-    let schemes = Schemes::read(&config)?;
     let topology = match topology {
         Some(path) => Some(path.to_owned()),
         None if dialect == Dialect::Astra && !config.has("TOPOLOGY_FILE") => None,
@@ -55,6 +54,7 @@ pub(crate) fn ns3(path: &Path, topology: Option<&Path>) -> Result<Imported> {
         .map(|path| read_network(path, &mut draft))
         .transpose()?;
     let network = site.as_ref().map(|(network, _)| network);
+    let schemes = schemes(&config, network, mode_3, &mut draft)?;
     let flows = match network {
         Some(network) => flows(&config, dialect, network, &mut draft)?,
         None => Vec::new(),
@@ -98,6 +98,28 @@ pub(crate) fn ns3(path: &Path, topology: Option<&Path>) -> Result<Imported> {
     Ok(draft.finish("ns-3"))
 }
 
+/// In ns3-datacenter, mode 3 is PowerTCP unless its command line says otherwise.
+fn schemes(
+    config: &Config<'_>,
+    network: Option<&Network>,
+    mode_3: Option<Mode3>,
+    draft: &mut Draft,
+) -> Result<Schemes> {
+    if mode_3.is_some() && config.get::<u32>("CC_MODE")? != Some(3) {
+        let cause = "--mode-3 is given, and CC_MODE is not 3";
+        return Err(config.error("CC_MODE", cause, "set `CC_MODE 3`, or leave the option out"));
+    }
+    let usual = if network.is_some_and(|network| network.counts_racks) {
+        draft.notes.push(
+            "The topology is ns3-datacenter's, whose command line overrides CC_MODE and the window. The config's values are taken, and mode 3 is PowerTCP unless --mode-3 names another.".to_owned(),
+        );
+        Mode3::Powertcp
+    } else {
+        Mode3::Hpcc
+    };
+    Schemes::read(config, mode_3.unwrap_or(usual))
+}
+
 /// Reads a topology. SimAI's comes with its full path, because only that file can give a scenario its servers.
 fn read_network(path: PathBuf, draft: &mut Draft) -> Result<(Network, Option<PathBuf>)> {
     let text = Text::read(&path)?;
@@ -112,11 +134,6 @@ fn read_network(path: PathBuf, draft: &mut Draft) -> Result<(Network, Option<Pat
     }
     let network = read_topology(&text)?;
     draft.warnings.extend_from_slice(&network.warnings);
-    if network.counts_racks {
-        draft.notes.push(
-            "The topology is ns3-datacenter's, whose command line overrides CC_MODE and the window. The config's values are taken, and mode 3 is HPCC, not PowerTCP.".to_owned(),
-        );
-    }
     Ok((network, None))
 }
 

@@ -34,7 +34,7 @@ pub(super) fn write(draft: &mut Draft, config: &Config<'_>, mut schemes: Schemes
         .key("flow_control", "pfc")
         .key("ack_every", ack_every.unwrap_or(256))
         .key("buffer.size", BUFFER);
-    write_framing(draft, schemes);
+    write_framing(draft, schemes.sizes());
     let is_dynamic = config.flag("USE_DYNAMIC_PFC_THRESHOLD")?.unwrap_or(true);
     // The least alpha adds 8.8 KB to the reserve, which together come to the static threshold of 20 cells.
     let (alpha, reserve) = if is_dynamic {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::draft::Draft;
-use super::ns3_schemes::Schemes;
+use super::ns3_schemes::{Schemes, micros};
 use crate::shared::error::Result;
 use crate::shared::units::{Bytes, Rate, Span};
 use crate::simulator::formats::ns3::{Config, Dialect, Network};
@@ -54,8 +54,30 @@ pub(super) fn open_fabric(draft: &mut Draft, mtu: u64, schemes: Schemes, recover
     }
 }
 
-pub(super) fn write_framing(draft: &mut Draft, schemes: Schemes) {
-    let (header, ack) = schemes.sizes();
+/// The bytes that a link sends in the time which ns-3 gives a packet. Its clock cuts that down to whole nanoseconds.
+fn on_nanosecond_clock(bytes: u64, rate: Rate) -> u64 {
+    let nanos = rate.time_for(bytes).0 / Span::nanos(1).0;
+    rate.bytes_in(Span::nanos(nanos))
+}
+
+/// The sizes of a data packet's headers and of an ACK with which links are as busy as ns-3's. Near saturation the 2%
+/// that its clock takes off changes slowdowns by a tenth. One pair of sizes can only stand for one link rate.
+fn timed_sizes(draft: &mut Draft, mtu: u64, (header, ack): (u64, u64), network: &Network) -> (u64, u64) {
+    let rate = network.links[0].cable.rate;
+    if network.links.iter().any(|link| link.cable.rate != rate) {
+        return (header, ack);
+    }
+    let timed_header = on_nanosecond_clock(mtu + header, rate).saturating_sub(mtu).max(1);
+    let timed_ack = on_nanosecond_clock(ack, rate).max(1);
+    if (timed_header, timed_ack) != (header, ack) {
+        draft.notes.push(format!(
+            "ns-3 cuts a packet's time down to whole nanoseconds, so at {rate} its {header} bytes of headers cost {timed_header}, and its {ack}-byte ACKs {timed_ack}."
+        ));
+    }
+    (timed_header, timed_ack)
+}
+
+pub(super) fn write_framing(draft: &mut Draft, (header, ack): (u64, u64)) {
     draft
         .table("fabric.framing")
         .key("header", header)
@@ -110,7 +132,11 @@ pub(super) fn write(
         "buffer.size",
         Bytes(u64::from(config.get::<u16>("BUFFER_SIZE")?.unwrap_or(16)) << 20),
     );
-    write_framing(draft, schemes);
+    let sizes = match network.filter(|_| is_conweave) {
+        Some(network) => timed_sizes(draft, mtu, schemes.sizes(), network),
+        None => schemes.sizes(),
+    };
+    write_framing(draft, sizes);
     if has_pfc {
         let (alpha, reserve, offset) = if is_conweave {
             (1.0 / 16.0, 2 * (mtu + header), 0)
@@ -122,7 +148,11 @@ pub(super) fn write(
             .key("alpha", alpha)
             .key("reserve", reserve)
             .key("resume_offset", offset);
-        draft.notes.push("A pause holds until its resume and headroom suits each link, so PFC never drops, as it can in ns-3.".to_owned());
+        if is_conweave {
+            draft
+                .key("quanta", micros(config, "PAUSE_TIME", 5.0)?)
+                .key("refresh", "arrival");
+        }
     }
     draft
         .table("fabric.queue_pair")
@@ -138,11 +168,7 @@ pub(super) fn write(
             .key("nak_interval", Span::micros(4))
             .key("reorder_window", 0),
     };
-    let has_own_window = matches!(
-        schemes.control,
-        CongestionControl::Hpcc | CongestionControl::Dctcp
-    );
-    if !has_own_window && config.flag("HAS_WIN")? == Some(true) {
+    if !schemes.has_own_window() && config.flag("HAS_WIN")? == Some(true) {
         if config.flag("GLOBAL_T")?.unwrap_or(true) {
             draft.key("window", window)
         } else {
@@ -156,8 +182,8 @@ pub(super) fn write(
         draft.key("window", window);
     }
     if schemes.control == CongestionControl::Dcqcn {
-        // ns-3 flags the ACK of every marked packet; a CNP for each comes to the same.
-        draft.key("cnp_interval", Span::ZERO);
+        // ns-3 has no CNP, and flags the ACK of every marked packet.
+        draft.key("cnp_interval", Span::ZERO).key("cnp_in_ack", true);
     }
     schemes.write_controller(draft, config, round_trip)?;
     schemes.write_balancer(draft, config)?;

@@ -18,21 +18,32 @@ const CONTROLLERS: Modes<CongestionControl> = &[
     // ASTRA-sim's config gives a mode that has no handler, so its senders never slow down.
     (12, "no congestion control", Some(CongestionControl::None)),
 ];
+const BEST_ONLY_MODE: u32 = 10;
+const UNSHARED_MODE: u32 = 21;
 const BALANCERS: Modes<LoadBalancing> = &[
     (0, "ECMP", Some(LoadBalancing::Ecmp)),
     (2, "DRILL", Some(LoadBalancing::Drill)),
     (3, "CONGA", Some(LoadBalancing::Conga)),
     (6, "LetFlow", Some(LoadBalancing::Flowlet)),
     (9, "ConWeave", Some(LoadBalancing::Conweave)),
-    (10, "the CAVER of the 2024 poster", None),
-    (12, "HULA", None),
+    (BEST_ONLY_MODE, "CAVER with the best path only", Some(LoadBalancing::Caver)),
+    (12, "HULA", Some(LoadBalancing::Hula)),
     (20, "CAVER", Some(LoadBalancing::Caver)),
-    (21, "CAVER without sharing", None),
+    (UNSHARED_MODE, "CAVER without sharing", Some(LoadBalancing::Caver)),
 ];
+
+/// What `CC_MODE 3` stands for. ns3-datacenter's programs choose it on their command line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Mode3 {
+    Hpcc,
+    Powertcp,
+    ThetaPowertcp,
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct Schemes {
     pub control: CongestionControl,
+    mode_3: Mode3,
     pub balancing: LoadBalancing,
 }
 
@@ -60,9 +71,48 @@ pub(super) fn micros(config: &Config<'_>, key: &str, default: f64) -> Result<Spa
     ))
 }
 
+fn write_common_rtt(draft: &mut Draft, config: &Config<'_>, longest: Option<Span>) -> Result<()> {
+    if config.flag("GLOBAL_T")?.unwrap_or(true)
+        && let Some(round_trip) = longest
+    {
+        draft.key("min_rtt", round_trip);
+    }
+    Ok(())
+}
+
+fn write_caver(draft: &mut Draft, config: &Config<'_>) -> Result<()> {
+    draft.table("fabric.caver");
+    let mode = config.get("LB_MODE")?;
+    if mode == Some(BEST_ONLY_MODE) {
+        // This mode reads none of the keys of CAVER, and has these values compiled in.
+        draft
+            .key("variant", "best-only")
+            .key("period", Span::micros(50))
+            .key("decay", 0.2)
+            .key("flow_timeout", Span::millis(2));
+        return Ok(());
+    }
+    if mode == Some(UNSHARED_MODE) {
+        draft.key("variant", "unshared");
+    } else {
+        draft.key("retests_paths", false);
+    }
+    let threshold = config.get("CAVER_CE_THRESHOLD")?.unwrap_or(1.5);
+    let slots: u32 = config.get("CAVER_PATHCHOICE_NUM")?.unwrap_or(4);
+    draft
+        .key("period", micros(config, "CAVER_DRETIME", 30.0)?)
+        .key("decay", config.get("CAVER_ALPHA")?.unwrap_or(0.2))
+        .key("acceptance", 1.0 / threshold)
+        .key("slots", slots)
+        .key("slot_timeout", micros(config, "CAVER_PATCHOICETIMEOUT", 50.0)?)
+        .key("reuses_paths", true)
+        .key("flow_timeout", Span::micros(100));
+    Ok(())
+}
+
 impl Schemes {
     /// Refuses, by name, what rdmalab does not model.
-    pub fn read(config: &Config<'_>) -> Result<Self> {
+    pub fn read(config: &Config<'_>, mode_3: Mode3) -> Result<Self> {
         let mut control = mode(config, "CC_MODE", CONTROLLERS)?;
         let balancing = mode(config, "LB_MODE", BALANCERS)?;
         let needs_window = matches!(control, CongestionControl::Hpcc | CongestionControl::Dctcp);
@@ -88,7 +138,7 @@ impl Schemes {
             (
                 "CAVER_USE_EWMA",
                 true,
-                balancing == LoadBalancing::Caver,
+                balancing == LoadBalancing::Caver && config.get("LB_MODE")? != Some(BEST_ONLY_MODE),
                 "CAVER's continuous meter",
             ),
         ];
@@ -107,7 +157,17 @@ impl Schemes {
         {
             control = CongestionControl::None;
         }
-        Ok(Self { control, balancing })
+        if control == CongestionControl::Hpcc && mode_3 != Mode3::Hpcc {
+            control = CongestionControl::Powertcp;
+        }
+        Ok(Self { control, mode_3, balancing })
+    }
+
+    pub fn has_own_window(self) -> bool {
+        matches!(
+            self.control,
+            CongestionControl::Hpcc | CongestionControl::Powertcp | CongestionControl::Dctcp
+        )
     }
 
     /// Whether anything acts on ECN marks.
@@ -121,7 +181,7 @@ impl Schemes {
     /// The bytes around a data packet's payload, and those of an ACK. The peer's balancers cost none.
     pub fn sizes(self) -> (u64, u64) {
         match self.control {
-            CongestionControl::Hpcc => (90, 88),
+            CongestionControl::Hpcc | CongestionControl::Powertcp => (90, 88),
             CongestionControl::Timely => (56, 60),
             _ => (48, 60),
         }
@@ -175,11 +235,25 @@ impl Schemes {
                     .key("target", config.get("U_TARGET")?.unwrap_or(0.95));
                 draft.key("max_stage", config.get::<u32>("MI_THRESH")?.unwrap_or(5));
                 draft.key("fast_react", config.flag("FAST_REACT")?.unwrap_or(true));
-                if config.flag("GLOBAL_T")?.unwrap_or(true)
-                    && let Some(round_trip) = round_trip
-                {
-                    draft.key("min_rtt", round_trip);
+                write_common_rtt(draft, config, round_trip)?;
+            }
+            CongestionControl::Powertcp => {
+                draft.table("fabric.powertcp");
+                if self.mode_3 == Mode3::ThetaPowertcp {
+                    draft.key("signal", "delay");
+                } else {
+                    draft.key("target", config.get("U_TARGET")?.unwrap_or(0.95));
+                    write_common_rtt(draft, config, round_trip)?;
                 }
+                if config.flag("FAST_REACT")? == Some(false) {
+                    let cause = "FAST_REACT asks for PowerTCP with one update in a round trip, which rdmalab does not have";
+                    return Err(config.error("FAST_REACT", cause, "set `FAST_REACT 1`"));
+                }
+                // The step is compiled in, whatever RATE_AI says.
+                draft
+                    .key("additive_increase", Rate::mbps(150))
+                    .key("min_rate", rate("MIN_RATE", 100)?);
+                return Ok(());
             }
             CongestionControl::Dctcp => {
                 draft
@@ -207,7 +281,13 @@ impl Schemes {
 
     pub fn write_balancer(self, draft: &mut Draft, config: &Config<'_>) -> Result<()> {
         match self.balancing {
-            LoadBalancing::Conga => drop(draft.table("fabric.conga").key("candidates", 4)),
+            LoadBalancing::Conga => {
+                draft
+                    .table("fabric.conga")
+                    .key("candidates", 4)
+                    .key("feedback", "random")
+                    .key("saturates", false);
+            }
             LoadBalancing::Conweave => {
                 draft
                     .table("fabric.conweave")
@@ -223,28 +303,7 @@ impl Schemes {
                     draft.key(ours, micros(config, theirs, default)?);
                 }
             }
-            LoadBalancing::Caver => {
-                draft
-                    .table("fabric.caver")
-                    .key("period", micros(config, "CAVER_DRETIME", 30.0)?);
-                draft.key("decay", config.get("CAVER_ALPHA")?.unwrap_or(0.2));
-                draft.key(
-                    "acceptance",
-                    1.0 / config.get("CAVER_CE_THRESHOLD")?.unwrap_or(1.5),
-                );
-                draft.key(
-                    "slots",
-                    config.get::<u32>("CAVER_PATHCHOICE_NUM")?.unwrap_or(4),
-                );
-                draft.key(
-                    "slot_timeout",
-                    micros(config, "CAVER_PATCHOICETIMEOUT", 50.0)?,
-                );
-                draft.notes.push(
-                    "CAVER runs as designed: a new flow takes one unused path, and keeps it."
-                        .to_owned(),
-                );
-            }
+            LoadBalancing::Caver => write_caver(draft, config)?,
             _ => {}
         }
         Ok(())

@@ -10,7 +10,8 @@ use crate::simulator::workload::{Flow, Operation};
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct IbHeader {
     pub(super) opcode: Opcode,
-    ack_request: bool,
+    /// The bits [`Self::ACK_REQUEST`] and [`Self::BECN`] of the base transport header.
+    bits: u8,
     /// The number of the queue pair among those of its flow.
     pub pair: u8,
     /// On an ACK or NAK, what the packet that drew it met on its way.
@@ -26,6 +27,19 @@ pub(crate) struct IbHeader {
 }
 
 impl IbHeader {
+    const ACK_REQUEST: u8 = 1 << 0;
+    const BECN: u8 = 1 << 1;
+
+    /// Whether the packet is a CNP, or stands in for one.
+    #[inline]
+    pub fn notifies(&self) -> bool {
+        self.bits & Self::BECN != 0
+    }
+
+    pub(super) fn set_becn(&mut self) {
+        self.bits |= Self::BECN;
+    }
+
     #[inline]
     pub(super) fn new(pair: u8, packet: &ib::Packet, payload: Place) -> Self {
         let ib::Packet {
@@ -40,7 +54,8 @@ impl IbHeader {
         } = *packet;
         Self {
             opcode,
-            ack_request,
+            bits: (u8::from(ack_request) * Self::ACK_REQUEST)
+                | (u8::from(opcode == Opcode::Notification) * Self::BECN),
             pair,
             echo: None,
             was_late: false,
@@ -56,7 +71,7 @@ impl IbHeader {
     pub fn expand(&self) -> ib::Packet {
         let Self {
             opcode,
-            ack_request,
+            bits,
             length,
             psn,
             count,
@@ -66,7 +81,7 @@ impl IbHeader {
         } = *self;
         ib::Packet {
             opcode,
-            ack_request,
+            ack_request: bits & Self::ACK_REQUEST != 0,
             length,
             psn,
             remote: at(address),

@@ -326,7 +326,10 @@ impl Transport for Connections {
         if let Some(paths) = &mut connection.paths {
             paths.learn(host.now, packet, header);
         }
-        connection.counters.notifications += u32::from(header.opcode == Opcode::Notification);
+        if header.notifies() {
+            connection.counters.notifications += 1;
+            share.on_becn(host.now, header);
+        }
         let overtaking = connection.overtaking.get_mut(usize::from(header.pair));
         let is_behind = overtaking.is_some_and(|overtaking| overtaking.is_late(header.psn));
         let placed = share.receive(host.now, packet, header);
@@ -355,7 +358,7 @@ impl Transport for Connections {
                 is_over = connection.operation.is_none() && !share.pair.has_answer();
             }
         }
-        while let Some(reply) = share.pair.poll_control() {
+        while let Some((reply, has_becn)) = share.poll_reply(host.config.queue_pair.cnp_in_ack) {
             let is_ack = reply.opcode != Opcode::Notification;
             let mut reply = control_packet(
                 host.config,
@@ -364,6 +367,9 @@ impl Transport for Connections {
                 (id, header.pair),
                 &reply,
             );
+            if has_becn && let Body::Ib(header) = &mut reply.body {
+                header.set_becn();
+            }
             if is_ack {
                 spraying::echo(host.config.spraying, packet, was_late, &mut reply);
             }

@@ -179,6 +179,26 @@ impl Share {
         })
     }
 
+    /// The next ACK, NAK or CNP, and whether it stands in for a CNP too.
+    #[inline(always)]
+    pub fn poll_reply(&mut self, cnp_in_ack: bool) -> Option<(ib::Packet, bool)> {
+        let reply = self.pair.poll_control()?;
+        if cnp_in_ack
+            && reply.opcode == Opcode::Notification
+            && let Some(ack) = self.pair.poll_control()
+        {
+            return Some((ack, true));
+        }
+        Some((reply, false))
+    }
+
+    /// Hands the controller the notification that an acknowledgement stands in for.
+    pub fn on_becn(&mut self, now: Time, header: &IbHeader) {
+        if header.opcode != Opcode::Notification {
+            self.pair.on_notification(now);
+        }
+    }
+
     /// For a controller that reads acknowledgements: hands it one, or counts data towards the next.
     pub fn observe(
         &mut self,
