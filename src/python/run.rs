@@ -9,7 +9,7 @@ use super::{Source, interruptibly};
 use crate::simulator::analysis::Analysis;
 use crate::simulator::experiment::{self, Comparison, Estimate, MAX_THREADS};
 use crate::simulator::report::{
-    ComparisonFolder, RunFolder, captures, comparison, html, tables, terminal,
+    ComparisonFolder, RunFolder, captures, comparison, html, monitor, tables, terminal,
 };
 
 /// One run, or the runs of a comparison.
@@ -140,6 +140,7 @@ impl Runs {
         python.detach(|| match name {
             "flows" => tables::flows(run, &mut columns),
             "ports" => tables::ports(run, &mut columns),
+            "monitor" => monitor::table(run, &mut columns),
             _ => tables::timeline(run, &mut columns),
         })?;
         Ok(columns.export(python))

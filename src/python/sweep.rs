@@ -30,6 +30,7 @@ pub(super) fn parcel(
             .parse()
             .expect("a resolved scenario is TOML");
         keys.remove("capture");
+        keys.remove("monitor");
         Ok((
             sweep::fingerprint(&plan),
             plan.name,

@@ -45,6 +45,11 @@ def _frame(columns: Mapping[str, Any], words: Mapping[str, list[str]], library: 
     raise ValueError(f"the library is 'pandas' or 'polars', not {library!r}")
 
 
+def _rows(rows: list[Json], library: Library) -> Any:
+    names = dict.fromkeys(name for row in rows for name in row)
+    return _frame({name: [row.get(name) for row in rows] for name in names}, {}, library)
+
+
 class Run:
     """One simulation. Its tables have the columns of the command's CSV files."""
 
@@ -85,6 +90,22 @@ class Run:
     def timeline(self, library: Library = "pandas") -> Any:
         """A row for each interval of the whole fabric, and of the ports and flows that matter most."""
         return self._table("timeline", library)
+
+    @overload
+    def monitor(self, library: Literal["pandas"] = ...) -> pandas.DataFrame: ...
+    @overload
+    def monitor(self, library: Literal["polars"]) -> polars.DataFrame: ...
+    def monitor(self, library: Library = "pandas") -> Any:
+        """A row for each sample of the flows and ports that `[[monitor]]` names."""
+        return self._table("monitor", library)
+
+    @overload
+    def slowdown_by_size(self, library: Literal["pandas"] = ...) -> pandas.DataFrame: ...
+    @overload
+    def slowdown_by_size(self, library: Literal["polars"]) -> polars.DataFrame: ...
+    def slowdown_by_size(self, library: Library = "pandas") -> Any:
+        """A row for each class of flow sizes, with the statistics of its slowdowns."""
+        return _rows(self.summary["slowdown_by_size"], library)
 
     def html(self) -> str:
         """The report, which works offline."""
@@ -138,6 +159,11 @@ def _leaves(tree: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield prefix + key, value
 
 
+def _with_intervals(figures: Json) -> Json:
+    """Gives each mean under its own name, and its confidence interval beside it."""
+    return {name.removesuffix(".mean").replace(".ci95", "_ci95"): value for name, value in _leaves(figures)}
+
+
 @dataclass(frozen=True, repr=False)
 class Sweep:
     """Every combination of the varied keys, with every seed."""
@@ -160,8 +186,20 @@ class Sweep:
         rows = [
             {**run["settings"], **dict(_leaves(run["summary"] or {})), **run["settings"]} for run in self.runs
         ]
-        names = dict.fromkeys(name for row in rows for name in row)
-        return _frame({name: [row.get(name) for row in rows] for name in names}, {}, library)
+        return _rows(rows, library)
+
+    @overload
+    def slowdown_by_size(self, library: Literal["pandas"] = ...) -> pandas.DataFrame: ...
+    @overload
+    def slowdown_by_size(self, library: Literal["polars"]) -> polars.DataFrame: ...
+    def slowdown_by_size(self, library: Library = "pandas") -> Any:
+        """A row for each combination and class of flow sizes, with the columns of `sizes.csv`."""
+        rows = [
+            {**means["settings"], **_with_intervals(sizes)}
+            for means in self.means
+            for sizes in means["slowdown_by_size"]
+        ]
+        return _rows(rows, library)
 
     def html(self) -> str:
         """The report, which works offline."""

@@ -51,6 +51,10 @@ impl CongestionController for Controller {
         delegate!(self.on_sent(now_us, bytes), ())
     }
 
+    fn alpha(&self, now_us: f64) -> Option<f64> {
+        delegate!(self.alpha(now_us), None)
+    }
+
     fn data_header(&mut self, now_us: f64) -> Header {
         delegate!(self.data_header(now_us), Header::default())
     }

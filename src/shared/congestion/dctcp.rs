@@ -65,7 +65,7 @@ impl ControlScheme for Settings {
 /// Alpha: the moving average, over round trips, of the share of marked bytes.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct MarkedShare {
-    alpha: f64,
+    pub alpha: f64,
     bytes: u64,
     marked: u64,
 }
@@ -128,6 +128,10 @@ impl Dctcp {
 impl CongestionController for Dctcp {
     fn limit(&mut self, _: f64) -> Limit {
         Limit::NONE.window(self.window)
+    }
+
+    fn alpha(&self, _: f64) -> Option<f64> {
+        Some(self.share.alpha)
     }
 
     fn on_ack(&mut self, ack: &Ack<'_>) {

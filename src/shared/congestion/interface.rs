@@ -41,6 +41,12 @@ pub trait CongestionController: Send {
         Header::default()
     }
 
+    /// The estimate of congestion that a `[[monitor]]` shows, as DCQCN and DCTCP keep one. It is asked after `limit`.
+    fn alpha(&self, now_us: f64) -> Option<f64> {
+        let _ = now_us;
+        None
+    }
+
     /// The bytes that the header takes on the wire, in each data packet and each ACK.
     fn header_bytes() -> u16
     where

@@ -77,7 +77,11 @@ impl ControlScheme for Settings {
     }
 
     fn check_ranges(&self) -> Checked {
-        in_range((0.5..=10.0).contains(&self.target), "target", "a number from 0.5 to 10")?;
+        in_range(
+            (0.5..=10.0).contains(&self.target),
+            "target",
+            "a number from 0.5 to 10",
+        )?;
         check_fraction("gain", self.gain)
     }
 

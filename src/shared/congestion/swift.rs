@@ -63,8 +63,14 @@ impl ControlScheme for Settings {
     }
 
     fn set_defaults(&mut self, scale: &Scale, given: Given<'_>) {
-        set_default!(given, self.base_target = scale.round_trip.clamp(Span::nanos(100), Span::DAY));
-        set_default!(given, self.scaling_range = self.base_target.times(5.0).min(Span::DAY));
+        set_default!(
+            given,
+            self.base_target = scale.round_trip.clamp(Span::nanos(100), Span::DAY)
+        );
+        set_default!(
+            given,
+            self.scaling_range = self.base_target.times(5.0).min(Span::DAY)
+        );
     }
 
     fn check_ranges(&self) -> Checked {

@@ -119,6 +119,10 @@ impl CongestionController for Window {
         Limit::NONE.window(self.segments.floor() * f64::from(self.segment_bytes))
     }
 
+    fn alpha(&self, _: f64) -> Option<f64> {
+        matches!(self.algorithm, Algorithm::Dctcp { .. }).then_some(self.marks.alpha)
+    }
+
     fn on_ack(&mut self, ack: &Ack<'_>) {
         let now = Time::from_micros(ack.now_us);
         let acknowledged = ack.bytes / self.segment_bytes;

@@ -108,8 +108,13 @@ impl BalanceScheme for Settings {
 
     fn conditions(&self) -> Vec<Condition> {
         let has_good_paths = self.variant != Variant::BestOnly;
-        let of_good_paths = ["acceptance", "slots", "slot_timeout", "reuses_paths"]
-            .map(|key| (key, has_good_paths, "the variant `best-only` keeps no good paths"));
+        let of_good_paths = ["acceptance", "slots", "slot_timeout", "reuses_paths"].map(|key| {
+            (
+                key,
+                has_good_paths,
+                "the variant `best-only` keeps no good paths",
+            )
+        });
         let of_trading = (
             "retests_paths",
             self.variant == Variant::Full,
@@ -195,7 +200,8 @@ impl KnownPaths {
             let (best, since) = self.best?;
             return (now - since <= settings.aging).then_some(best.path);
         }
-        self.slots.retain(|slot| now - slot.came <= settings.slot_timeout);
+        self.slots
+            .retain(|slot| now - slot.came <= settings.slot_timeout);
         if let Some(slot) = self.slots.iter_mut().rfind(|slot| !slot.is_used) {
             slot.is_used = true;
             return Some(slot.path);
@@ -302,7 +308,10 @@ impl Caver {
                 known.slots.pop_front();
             }
             known.slots.push_back(Slot {
- path: candidate.path, came: now, is_used: false });
+                path: candidate.path,
+                came: now,
+                is_used: false,
+            });
             return None;
         }
         let given = known

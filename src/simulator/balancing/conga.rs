@@ -171,8 +171,8 @@ impl Conga {
             let candidates = (first..first + paths.count.min(settings.candidates.into()))
                 .map(|path| (path % paths.count) as Path);
             *flowlet = candidates.min_by_key(|&path| {
-                let local = first_port(packet.choices, path)
-                    .map(|port| settings.level(&self.meters, port));
+                let local =
+                    first_port(packet.choices, path).map(|port| settings.level(&self.meters, port));
                 let remote = self
                     .to_rack
                     .get(&(paths.rack, path))

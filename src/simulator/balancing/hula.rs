@@ -67,7 +67,10 @@ impl BalanceScheme for Settings {
     }
 
     fn set_defaults(&mut self, _: &Scale, given: Given<'_>) {
-        set_default!(given, self.window = (self.probe_interval * 3).min(Span::DAY));
+        set_default!(
+            given,
+            self.window = (self.probe_interval * 3).min(Span::DAY)
+        );
         set_default!(given, self.aging = (self.probe_interval * 5).min(Span::DAY));
     }
 
@@ -127,7 +130,9 @@ impl Hula {
         if let Some(host) = reachable {
             self.spread(switch, host, round, 0);
         }
-        switch.datapath.set_timer(Time::ZERO + interval * (round + 1));
+        switch
+            .datapath
+            .set_timer(Time::ZERO + interval * (round + 1));
     }
 
     fn port_for(&mut self, switch: &mut Switch<'_>, packet: &Arrival<'_>) -> Option<PortId> {
@@ -189,7 +194,8 @@ impl LoadBalancer for Hula {
         let rack = switch.paths_to(host).rack;
         let best = self.racks.entry(rack).or_insert(offered);
         // News from the best hop itself is taken even when it is bad.
-        if best.port == input || offered.load < best.load || now - best.heard > self.settings.aging {
+        if best.port == input || offered.load < best.load || now - best.heard > self.settings.aging
+        {
             *best = BestHop {
                 round: best.round,
                 ..offered

@@ -7,6 +7,7 @@ mod extension;
 mod link;
 #[cfg(feature = "cli")]
 mod mirror;
+mod monitor;
 mod nic;
 mod node;
 mod packet;
@@ -24,6 +25,8 @@ pub(crate) use config::rank_config;
 pub(crate) use link::{DropCause, PortCounters, Sample};
 #[cfg(feature = "cli")]
 pub(crate) use mirror::Mirror;
+#[cfg(feature = "cli")]
+pub(crate) use monitor::{Reading, Readings};
 pub(crate) use nic::{CompletionError, Cpu, FlowCounters};
 pub(crate) use path::{Ideal, data_path, ideal, path_from, port_turn, small_message_latency};
 pub(crate) use record::{Record, Stop};

@@ -76,7 +76,17 @@ impl Packet {
     pub const SWITCH_LOCAL: u8 = Self::FLOODED_COPY | Self::HELD_BY_BALANCER;
 
     /// What fills memory that holds no packet yet.
-    pub const BLANK: Self = Self::new(Body::Pause { queues: 0, lasts: None }, 0, 0, 0, 0, 0);
+    pub const BLANK: Self = Self::new(
+        Body::Pause {
+            queues: 0,
+            lasts: None,
+        },
+        0,
+        0,
+        0,
+        0,
+        0,
+    );
 
     #[inline]
     pub const fn new(

@@ -66,7 +66,6 @@ impl Record {
         let mut peak_buffer = 0;
         let mut made = 0;
         let mut accounted = in_flight;
-        let mut taps = Vec::new();
         let mut ranks = Vec::new();
         let stopped_at =
             if let Stop::TimeLimit(time) | Stop::Interrupted(time) | Stop::Livelock(time) = stop {
@@ -95,7 +94,6 @@ impl Record {
                         sum.dropped += own.dropped;
                     }
                     accounted += switch.absorbed + switch.packets_held();
-                    taps.append(&mut switch.links.taps);
                 }
                 Node::Nic(nic) => {
                     let (seen, progress, used) = nic.finish();
@@ -118,7 +116,6 @@ impl Record {
                     }
                     made += nic.injected;
                     accounted += nic.absorbed + nic.packets_held();
-                    taps.append(&mut nic.links.taps);
                 }
             }
         }
@@ -137,6 +134,9 @@ impl Record {
         // The bins must span every time at which a summary can say that the run ended.
         let failures = flows.iter().filter_map(|counters| Some(counters.failed?.0));
         let end = failures.chain(cut_off).fold(last_activity, Time::max);
+        let taps = (nodes.iter_mut())
+            .flat_map(|node| node.links_mut().take_taps(end))
+            .collect();
         let finish = |node| match node {
             Node::Switch(switch) => switch.links.finish(end),
             Node::Nic(nic) => nic.links.finish(end),

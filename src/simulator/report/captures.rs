@@ -12,7 +12,7 @@ pub(crate) fn files(run: &Analysis) -> String {
     counts_table("Capture", ["frames"], 1, rows)
 }
 
-/// A warning for each capture of a run that reached its limit.
+/// A warning for each capture of a run that reached its limit, and one for its monitors.
 pub(crate) fn warnings(run: &Analysis) -> impl Iterator<Item = String> {
     Mirror::all(&run.plan, &run.record).filter(|mirror| mirror.kept() < mirror.seen()).map(|mirror| {
         format!(
@@ -21,5 +21,5 @@ pub(crate) fn warnings(run: &Analysis) -> impl Iterator<Item = String> {
             grouped(mirror.kept()),
             grouped(mirror.seen())
         )
-    })
+    }).chain(super::monitor::warning(run))
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use super::rows::Csv;
-use super::{comparison, html, result_files, sweep, tables, trace};
+use super::{comparison, html, monitor, result_files, sweep, tables, trace};
 use crate::shared::error::Result;
 use crate::shared::files::{Extent, OutputFolder, Written};
 use crate::simulator::analysis::{Analysis, Outcome};
@@ -40,12 +40,15 @@ pub(super) const RUN_FILES: [(&str, &str, Writer<Analysis>); 6] = [
 
 /// Each file of a sweep: its name, the text by which an existing one is recognised, and its writer. In the CSV files
 /// that text follows the varied keys.
-pub(super) const SWEEP_FILES: [(&str, &str, Writer<Sweep>); 4] = [
+pub(super) const SWEEP_FILES: [(&str, &str, Writer<Sweep>); 5] = [
     ("sweep.csv", "runs,completed,", |result, out| {
         Csv::write(out, |rows| sweep::means(result, rows))
     }),
     ("runs.csv", "seed,outcome,digest,", |result, out| {
         Csv::write(out, |rows| sweep::runs(result, rows))
+    }),
+    ("sizes.csv", "from_bytes,to_bytes,", |result, out| {
+        Csv::write(out, |rows| sweep::sizes(result, rows))
     }),
     ("report.html", html::START, html::sweep),
     ("sweep.json", JSON_START, |result, out| {
@@ -167,6 +170,11 @@ fn reserve_run(folder: &OutputFolder, inner: &Path, plan: &Plan) -> Result<()> {
             head.starts_with(trace::START)
         })?;
     }
+    if !plan.monitors.is_empty() {
+        folder.reserve(inner.join(monitor::FILE), &inputs, |head| {
+            head.starts_with(monitor::COLUMNS)
+        })?;
+    }
     for capture in &plan.captures {
         folder.reserve(
             inner.join(&capture.file),
@@ -183,6 +191,11 @@ fn stage_run(folder: &mut OutputFolder, inner: &Path, run: &Analysis) -> Result<
     }
     if trace::is_written(&run.plan) {
         folder.stage(inner.join(trace::FILE), |out| trace::write(run, out))?;
+    }
+    if !run.plan.monitors.is_empty() {
+        folder.stage(inner.join(monitor::FILE), |out| {
+            Csv::write(out, |rows| monitor::table(run, rows))
+        })?;
     }
     RUN_FILES
         .iter()

@@ -6,6 +6,7 @@ mod folder;
 pub(crate) mod html;
 mod jobs;
 pub(crate) mod materials;
+pub(crate) mod monitor;
 mod recognise;
 pub(crate) mod rows;
 pub(crate) mod study;

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::folder::{JSON_START, RUN_FILES, SWEEP_FILES};
 use super::study::{EXPLAIN_FILES, TUNE_FILES};
-use super::trace;
+use super::{monitor, trace};
 use crate::shared::files::{self, Text};
 use crate::shared::wire::capture;
 
@@ -43,7 +43,9 @@ fn run_files(folder: &Path) -> Vec<PathBuf> {
         .iter()
         .filter(|(name, start, _)| head(&folder.join(name)).starts_with(start));
     let has_trace = head(&folder.join(trace::FILE)).starts_with(trace::START);
+    let has_monitors = head(&folder.join(monitor::FILE)).starts_with(monitor::COLUMNS);
     captures
+        .chain(has_monitors.then(|| monitor::FILE.into()))
         .chain(has_trace.then(|| trace::FILE.into()))
         .chain(tables.map(|(name, ..)| name.into()))
         .collect()

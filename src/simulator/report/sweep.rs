@@ -9,7 +9,9 @@ use super::rows::{Decimal, Rows};
 use crate::shared::error::printable;
 use crate::shared::units::{Bytes, counted, grouped};
 use crate::simulator::analysis::ConfidenceInterval;
-use crate::simulator::experiment::sweep::{Entry, METRICS, Point, PointResult, Row, Sweep, Unit};
+use crate::simulator::experiment::sweep::{
+    Entry, METRICS, Point, PointResult, Row, SIZE_FIGURES, SizeRow, Sweep, Unit,
+};
 
 /// The version of the format of `sweep.json`.
 const FORMAT: u32 = 1;
@@ -28,12 +30,19 @@ pub(crate) fn to_json(sweep: &Sweep) -> Value {
         }
         run
     };
+    let size = |class: &SizeRow| {
+        let mut entry = json!({ "from_bytes": class.from_bytes, "to_bytes": class.to_bytes, "mean_bytes": class.mean_bytes, "flows": class.flows });
+        for ((key, _), figure) in SIZE_FIGURES.iter().zip(class.slowdowns) {
+            entry[key] = json!(figure);
+        }
+        entry
+    };
     let mean = |row: &Row| {
         let figures = METRICS
             .iter()
             .zip(&row.figures)
             .map(|(metric, figure)| (metric.column.to_owned(), json!(figure)));
-        json!({ "settings": row.point.varied(), "runs": row.runs, "completed": row.completed, "figures": figures.collect::<Map<_, _>>() })
+        json!({ "settings": row.point.varied(), "runs": row.runs, "completed": row.completed, "figures": figures.collect::<Map<_, _>>(), "slowdown_by_size": row.sizes.iter().map(size).collect::<Vec<_>>() })
     };
     json!({
         "format": FORMAT,
@@ -91,6 +100,30 @@ pub(super) fn means(sweep: &Sweep, rows: &mut impl Rows) -> io::Result<()> {
             ])?;
         }
         rows.end_row()?;
+    }
+    Ok(())
+}
+
+/// `sizes.csv`: a row for each class of flow sizes of each combination.
+pub(super) fn sizes(sweep: &Sweep, rows: &mut impl Rows) -> io::Result<()> {
+    let figures = SIZE_FIGURES.map(|(key, _)| [key.to_owned(), format!("{key}_ci95")]);
+    let columns = ["from_bytes", "to_bytes", "mean_bytes", "flows"].map(String::from);
+    write_header(rows, sweep, columns.into_iter().chain(figures.concat()))?;
+    for row in &sweep.rows {
+        for class in &row.sizes {
+            write_settings(rows, &row.point)?;
+            let mean_bytes = Decimal(Some(class.mean_bytes));
+            rows.fields(&[
+                &class.from_bytes,
+                &class.to_bytes,
+                &mean_bytes,
+                &class.flows,
+            ])?;
+            for figure in class.slowdowns {
+                rows.fields(&[&Decimal(Some(figure.mean)), &Decimal(figure.ci95)])?;
+            }
+            rows.end_row()?;
+        }
     }
     Ok(())
 }

@@ -170,6 +170,11 @@ impl Plan {
                 "the packets of a capture",
             ),
             (
+                !self.monitors.is_empty(),
+                "monitor",
+                "the samples of a monitor",
+            ),
+            (
                 fabric.congestion_control == CongestionControl::Custom,
                 "fabric.congestion_control",
                 "your own congestion controller",

@@ -17,6 +17,7 @@ use super::fabric::{Fabric, Kind, SwitchChoice};
 use super::faults::Faults;
 use super::lanes::{CONTROL_QUEUE, Lanes};
 use super::layers::Layers;
+use super::monitor::{self, Monitor};
 use super::ports::Ports;
 use super::routing::Routing;
 use super::traffic::Traffic;
@@ -34,7 +35,9 @@ pub(super) const FORMAT: i64 = 1;
 /// The first line of a resolved scenario.
 pub(crate) const RESOLVED_BANNER: &str =
     "# The scenario as rdmalab ran it, with every default filled in.";
-pub(super) const KEYS: [&str; 14] = [
+/// In a warning, this stands between a key and the reason why it is idle.
+pub(crate) const NO_EFFECT: &str = " has no effect: ";
+pub(super) const KEYS: [&str; 15] = [
     "format",
     "engine",
     "zoom",
@@ -48,6 +51,7 @@ pub(super) const KEYS: [&str; 14] = [
     "traffic",
     "fault",
     "capture",
+    "monitor",
     "variant",
 ];
 const DEFAULT_TRIGGER_DELAY: Span = Span::micros(1);
@@ -94,6 +98,7 @@ pub(crate) struct Plan {
     pub endpoints: Endpoints,
     pub faults: Faults,
     pub captures: Vec<Capture>,
+    pub monitors: Vec<Monitor>,
     pub routing: Routing,
     /// Whether a packet can be dropped. If not, every gap in a sequence is reordering.
     pub may_drop: bool,
@@ -197,6 +202,13 @@ impl Plan {
         );
         let fabric = layers.resolve(&context)?;
         warnings.extend(layers.warnings(&fabric, &context));
+        let monitored = monitor::Site {
+            topology: &topology,
+            selector: &selector,
+            workload: &workload,
+        };
+        let (monitors, monitor_tables) = monitor::read(document, &monitored)?;
+        warnings.extend(monitor::warning(&monitors, &fabric, &workload));
         warnings.extend(planes::subnet_warning(&fabric, &topology));
         let has_job = |host| {
             workload
@@ -327,7 +339,7 @@ impl Plan {
         };
         for (key, reason) in fabric.idle_keys(&usage).0 {
             if lookup(&layers.keys, &key).is_some() {
-                warnings.push(format!("fabric.{key} has no effect: {reason}"));
+                warnings.push(format!("fabric.{key}{NO_EFFECT}{reason}"));
             }
             remove(&mut fabric_table, &key);
         }
@@ -359,6 +371,10 @@ impl Plan {
             (
                 "capture",
                 (!capture_tables.is_empty()).then(|| capture_tables.into()),
+            ),
+            (
+                "monitor",
+                (!monitor_tables.is_empty()).then(|| monitor_tables.into()),
             ),
         ];
         let resolved = entries
@@ -413,6 +429,7 @@ impl Plan {
             endpoints,
             faults,
             captures,
+            monitors,
             routing,
             warnings,
             inputs,

@@ -5,7 +5,7 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
 use super::fabric::{Fabric, Kind};
-use super::{capture, fault_entry, jobs, topology, traffic, variants};
+use super::{capture, fault_entry, jobs, monitor, topology, traffic, variants};
 use crate::shared::congestion::Controllers;
 use crate::shared::units::Span;
 use crate::simulator::balancing::Balancers;
@@ -121,6 +121,7 @@ pub(crate) fn json() -> Value {
             "traffic": list("A pattern of flows, or a job.", traffic_entry()),
             "fault": list("Something that goes wrong.", of::<fault_entry::Section>("")),
             "capture": list("A link that is mirrored to a file.", of::<capture::Section>("")),
+            "monitor": list("Flows and ports that are sampled into `monitor.csv`.", of::<monitor::Section>("")),
             "variant": list("A named set of settings. `compare` runs each variant, in place of its list of fabrics.", of::<variants::Section>("")),
         },
         "additionalProperties": false,

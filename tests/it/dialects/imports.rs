@@ -82,12 +82,30 @@ fn ns3_datacenters_header_has_four_counts() {
 #[test]
 fn ns3_datacenters_mode_3_is_powertcp_unless_the_command_names_another() {
     let lab = cases("import/powertcp");
-    let import_as = |mode| lab.rdmalab(&["import", "ns3", "config.txt", "--mode-3", mode, "-o", "s.toml"]);
+    let import_as = |mode| {
+        lab.rdmalab(&[
+            "import",
+            "ns3",
+            "config.txt",
+            "--mode-3",
+            mode,
+            "-o",
+            "s.toml",
+        ])
+    };
     assert!(scenario(&lab, "config.txt").contains("congestion_control = \"powertcp\""));
-    for (mode, line) in [("hpcc", "control = \"hpcc\""), ("theta-powertcp", "signal = \"delay\"")] {
+    for (mode, line) in [
+        ("hpcc", "control = \"hpcc\""),
+        ("theta-powertcp", "signal = \"delay\""),
+    ] {
         import_as(mode).with_status(0);
         assert!(lab.read("s.toml").contains(line), "{mode}");
-        assert_eq!(lab.rdmalab(&["run", "s.toml", "--json"]).with_status(0).stderr, "");
+        assert_eq!(
+            lab.rdmalab(&["run", "s.toml", "--json"])
+                .with_status(0)
+                .stderr,
+            ""
+        );
     }
     edit(&lab, "config.txt", "CC_MODE 3", "CC_MODE 1");
     import_as("powertcp").refused(&["config.txt:3:", "CC_MODE is not 3"]);

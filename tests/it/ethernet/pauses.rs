@@ -16,6 +16,11 @@ fn frames(run: &Run) -> f64 {
     ports(run, "h0", "", "pause_frames_sent")[0]
 }
 
+fn captured(run: &Run) -> f64 {
+    let decoded = run.lab.rdmalab(&["decode", "out/a.pcap", "--json"]).json();
+    decoded["pauses"][0]["pauses"].as_f64().unwrap()
+}
+
 fn paused_us(run: &Run) -> f64 {
     ports(run, "", "h0", "paused_us")[0]
 }
@@ -37,12 +42,14 @@ fn a_long_pause_is_refreshed_as_often_as_its_quanta_need() {
         // That is 977 quanta.
         ("fabric.pfc.quanta=5us", 2.50112),
     ] {
-        let run = simulate(STUCK_FOR_1MS, &[setting, "capture.0.link=h0 -> *", "capture.0.file=a.pcap"]);
+        let run = simulate(
+            STUCK_FOR_1MS,
+            &[setting, "capture.0.link=h0 -> *", "capture.0.file=a.pcap"],
+        );
         let run = run.ended("completed");
         assert_eq!(frames(&run), (1000.0 / interval_us).ceil(), "{setting}");
         assert_within(paused_us(&run), 1000.0, 1e-3);
-        let decoded = run.lab.rdmalab(&["decode", "out/a.pcap", "--json"]).json();
-        assert_eq!(decoded["pauses"][0]["pauses"].as_f64(), Some(frames(&run)));
+        assert_eq!(captured(&run), frames(&run));
     }
 }
 
@@ -61,7 +68,11 @@ fn after_a_lost_resume_the_last_refresh_runs_out() {
     assert_within(paused_us(&run), last_refresh_us + LONGEST_PAUSE_US, 1e-3);
     // This pause outlasts the refreshes that are simulated one by one.
     let run = losing(1099, 2, &["fabric.pfc.quanta=80"]).ended("completed");
-    assert!((1000.1..1000.42).contains(&paused_us(&run)), "{}", paused_us(&run));
+    assert!(
+        (1000.1..1000.42).contains(&paused_us(&run)),
+        "{}",
+        paused_us(&run)
+    );
 }
 
 #[test]
@@ -69,7 +80,11 @@ fn a_pause_survives_one_lost_refresh_in_four_and_expires_without_any() {
     let quarterly = ["fabric.pfc.refresh_after=0.25"];
     assert_within(paused_us(&losing(180, 10, &quarterly)), 1000.0, 1e-3);
     // The refreshes up to 520 us are lost, so nothing holds from 436 us until the next, at 603 us.
-    assert_within(paused_us(&losing(180, 350, &quarterly)), 1000.0 - LONGEST_PAUSE_US / 2.0, 1e-3);
+    assert_within(
+        paused_us(&losing(180, 350, &quarterly)),
+        1000.0 - LONGEST_PAUSE_US / 2.0,
+        1e-3,
+    );
 }
 
 const INCAST: &str = r#"
@@ -91,10 +106,16 @@ fn a_lost_xoff_overruns_the_headroom_unless_the_link_retries() {
 #[test]
 fn pauses_that_only_arrivals_refresh_leak_and_are_counted_for_each_packet() {
     let on_arrival = ["fabric.pfc.refresh=arrival", "fabric.pfc.quanta=5us"];
-    let [timed, leaky] = [&[][..], &on_arrival].map(|keys| simulate(INCAST, keys).ended("completed"));
+    let [timed, leaky] =
+        [&[][..], &on_arrival].map(|keys| simulate(INCAST, keys).ended("completed"));
     assert!(leaky.number("packets.pause_frames") > 3.0 * timed.number("packets.pause_frames"));
     // Each sender gets a round trip after every 5 us, which is more than a 16th of the output.
-    let crowd = |keys: &[&str]| simulate(INCAST, &[keys, &["topology.hosts=17", "fabric.buffer.size=4MB"]].concat());
+    let crowd = |keys: &[&str]| {
+        simulate(
+            INCAST,
+            &[keys, &["topology.hosts=17", "fabric.buffer.size=4MB"]].concat(),
+        )
+    };
     assert_eq!(crowd(&[]).number("packets.dropped"), 0.0);
     assert!(crowd(&on_arrival).number("packets.dropped") > 0.0);
 }
@@ -103,8 +124,13 @@ fn pauses_that_only_arrivals_refresh_leak_and_are_counted_for_each_packet() {
 fn a_pause_that_never_ends_lets_the_run_end() {
     let for_ever = STUCK_FOR_1MS.replace(", duration = \"1ms\"", "");
     let rare_loss = "fault.1={ kind = 'loss', probability = 1e-9 }";
-    for settings in [&[][..], &[rare_loss]] {
-        let run = simulate(&for_ever, settings).ended("stalled");
+    let late_flow =
+        "traffic.1={ pattern = 'flow', from = 'h0', to = 'h1', size = 1, start = '9ms' }";
+    for loss in ["seed=1", rare_loss] {
+        let capture = "capture.0={ link = 'h0 -> *', file = 'a.pcap' }";
+        let run = simulate(&for_ever, &[loss, capture, late_flow]);
+        assert!(run.finding("pause-storm").is_some());
+        assert_eq!(captured(&run), frames(&run));
         let intervals = paused_us(&run) / (LONGEST_PAUSE_US / 2.0);
         assert!((frames(&run) - intervals).abs() < 1.1, "{}", frames(&run));
     }

@@ -8,6 +8,7 @@ mod findings;
 mod infiniband;
 mod input;
 mod keeping;
+mod monitors;
 mod ns3;
 mod ns3_loaded;
 mod output;

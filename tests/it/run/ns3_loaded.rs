@@ -5,19 +5,37 @@ use serde_json::Value;
 use crate::support::{Lab, assert_within, reference, simulate};
 
 /// Each balancer, with its `LB_MODE`.
-const MODES: [(&str, u32); 5] = [("ecmp", 0), ("conga", 3), ("conweave", 9), ("hula", 12), ("caver", 20)];
+const MODES: [(&str, u32); 5] = [
+    ("ecmp", 0),
+    ("conga", 3),
+    ("conweave", 9),
+    ("hula", 12),
+    ("caver", 20),
+];
 
 /// Imports the config of the authors' launcher, with some lines replaced.
 fn import(lab: &Lab, topology: &str, replacements: &[(&str, &str)]) {
-    let mut config = std::fs::read_to_string(reference("ns3-loaded/ft4t5_ecmp/config.txt")).unwrap();
+    let mut config =
+        std::fs::read_to_string(reference("ns3-loaded/ft4t5_ecmp/config.txt")).unwrap();
     let flows = reference("ns3-loaded/flow_ft4t5.txt");
     for (old, new) in replacements {
         assert!(config.contains(old), "{old}");
         config = config.replace(old, new);
     }
-    lab.write("config.txt", config.replace("../flow_ft4t5.txt", flows.to_str().unwrap()));
+    lab.write(
+        "config.txt",
+        config.replace("../flow_ft4t5.txt", flows.to_str().unwrap()),
+    );
     let topology = reference(topology);
-    let arguments = ["import", "ns3", "config.txt", "--topology", topology.to_str().unwrap(), "-o", "s.toml"];
+    let arguments = [
+        "import",
+        "ns3",
+        "config.txt",
+        "--topology",
+        topology.to_str().unwrap(),
+        "-o",
+        "s.toml",
+    ];
     lab.rdmalab(&arguments).with_status(0);
 }
 
@@ -29,7 +47,11 @@ fn the_caver_example_has_the_fabric_that_the_importer_makes_of_the_authors_files
     for (balancer, mode) in MODES {
         let lab = Lab::new();
         let mode = format!("LB_MODE {mode}");
-        import(&lab, "ns3/upstream/conweave/fat_k8_100G_OS2.txt", &[("LB_MODE 0", &mode)]);
+        import(
+            &lab,
+            "ns3/upstream/conweave/fat_k8_100G_OS2.txt",
+            &[("LB_MODE 0", &mode)],
+        );
         let chosen = format!("fabric.load_balancing={balancer}");
         let [imported, example] = [lab.read("s.toml").as_str(), "caver"].map(|scenario| {
             let run = simulate(scenario, &[&chosen, "time_limit=1us"]);
@@ -51,10 +73,16 @@ fn the_caver_example_has_the_fabric_that_the_importer_makes_of_the_authors_files
 #[ignore = "reads the reference folder"]
 fn small_incasts_end_when_the_peers_do_after_as_many_pause_frames_and_marks() {
     // The threshold in KB, and the peer's last completion in microseconds, XOFF frames and marked packets.
-    for (threshold, fct_us, pauses, marks) in [(90_000, 502.051, 2685.0, 0.0), (100, 1052.13, 0.0, 857.0)] {
+    for (threshold, fct_us, pauses, marks) in
+        [(90_000, 502.051, 2685.0, 0.0), (100, 1052.13, 0.0, 857.0)]
+    {
         let lab = Lab::new();
-        lab.write("three.txt", "3\n1 0 3 2000000 2\n2 0 3 2000000 2.00000002\n3 0 3 2000000 2.00000004\n");
-        let [kmin, kmax] = ["KMIN", "KMAX"].map(|key| format!("{key}_MAP 1 100000000000 {threshold}"));
+        lab.write(
+            "three.txt",
+            "3\n1 0 3 2000000 2\n2 0 3 2000000 2.00000002\n3 0 3 2000000 2.00000004\n",
+        );
+        let [kmin, kmax] =
+            ["KMIN", "KMAX"].map(|key| format!("{key}_MAP 1 100000000000 {threshold}"));
         let replacements = [
             ("../flow_ft4t5.txt", "three.txt"),
             ("KMIN_MAP 1 100000000000 100", &kmin),
@@ -68,13 +96,13 @@ fn small_incasts_end_when_the_peers_do_after_as_many_pause_frames_and_marks() {
     }
 }
 
-/// The peer's mean and p99 slowdown with each of five seeds, from the slowest balancer to the fastest.
+/// Each `LB_MODE` with the peer's mean and p99 slowdown in five runs, from the slowest balancer to the fastest.
 #[rustfmt::skip]
 const PEER: [(u32, [[f64; 5]; 2]); 4] = [
-    (0, [[3.860, 4.662, 4.004, 4.0, 4.0], [25.727, 24.795, 20.117, 22.0, 22.0]]),
-    (3, [[3.676, 3.509, 3.477, 3.349, 3.5], [23.862, 19.508, 18.333, 16.730, 19.0]]),
-    (9, [[3.186, 2.826, 2.982, 3.942, 3.0], [15.470, 14.872, 15.225, 24.716, 15.0]]),
-    (20, [[3.120, 2.734, 2.892, 2.9, 2.9], [19.497, 15.366, 19.414, 18.0, 18.0]]), // PROVISIONAL
+    (0, [[4.032, 3.860, 4.662, 4.004, 3.769], [22.711, 25.727, 24.795, 20.117, 20.131]]),
+    (3, [[3.676, 3.509, 3.477, 3.349, 3.386], [23.862, 19.508, 18.333, 16.730, 18.616]]),
+    (9, [[3.054, 3.186, 2.826, 2.982, 3.942], [15.073, 15.470, 14.872, 15.225, 24.716]]),
+    (20, [[3.120, 2.734, 2.892, 2.732, 2.659], [19.497, 15.366, 19.414, 15.187, 13.146]]),
 ];
 
 #[test]
@@ -82,8 +110,15 @@ const PEER: [(u32, [[f64; 5]; 2]); 4] = [
 fn at_80_percent_load_five_seeds_agree_with_the_peers_and_rank_alike() {
     let means = PEER.map(|(mode, [means, tails])| {
         let lab = Lab::new();
-        import(&lab, SMALL_TREE, &[("LB_MODE 0", &format!("LB_MODE {mode}"))]);
-        let sweep = lab.rdmalab(&["sweep", "s.toml", "--seeds", "5", "--json"]).with_status(0).json();
+        import(
+            &lab,
+            SMALL_TREE,
+            &[("LB_MODE 0", &format!("LB_MODE {mode}"))],
+        );
+        let sweep = lab
+            .rdmalab(&["sweep", "s.toml", "--seeds", "5", "--json"])
+            .with_status(0)
+            .json();
         let figures: &Value = &sweep["means"][0]["figures"];
         let ours = |figure: &str| figures[figure]["mean"].as_f64().unwrap();
         let peers = |values: [f64; 5]| values.iter().sum::<f64>() / 5.0;

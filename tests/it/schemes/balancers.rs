@@ -71,7 +71,10 @@ fn hulas_probes_steer_round_a_distant_failure_that_routing_has_not_noticed() {
     let lost = |scheme: &str| {
         let run = simulate(scenario, &[&format!("fabric.load_balancing={scheme}")]);
         let delivered = run.numbers("flows.csv", "bytes_delivered");
-        delivered[100..].iter().filter(|&&bytes| bytes == 0.0).count()
+        delivered[100..]
+            .iter()
+            .filter(|&&bytes| bytes == 0.0)
+            .count()
     };
     assert!(lost("ecmp") > 10);
     assert_eq!(lost("hula"), 0);
@@ -90,12 +93,25 @@ const BURST_AFTER_NEWS: &str = r#"
 #[test]
 fn caver_spreads_a_burst_that_its_best_path_alone_would_herd() {
     let largest_share = |variant: &str, seed: u32| {
-        let settings = [&format!("fabric.caver.variant={variant}"), &format!("seed={seed}")];
+        let settings = [
+            &format!("fabric.caver.variant={variant}"),
+            &format!("seed={seed}"),
+        ];
         let run = run(BURST_AFTER_NEWS, "caver", &settings.map(String::as_str));
         shares(&run, "leaf0").into_iter().fold(0.0, f64::max)
     };
-    let mean = |variant| (1..=5).map(|seed| largest_share(variant, seed)).sum::<f64>() / 5.0;
-    assert!(mean("best-only") > 0.8 && mean("full") < 0.6, "{}, {}", mean("best-only"), mean("full"));
+    let mean = |variant| {
+        (1..=5)
+            .map(|seed| largest_share(variant, seed))
+            .sum::<f64>()
+            / 5.0
+    };
+    assert!(
+        mean("best-only") > 0.8 && mean("full") < 0.6,
+        "{}, {}",
+        mean("best-only"),
+        mean("full")
+    );
 }
 
 #[test]
@@ -104,10 +120,16 @@ fn only_with_sharing_does_a_first_flow_avoid_what_other_flows_have_learnt_of() {
     let slow = "fault.0={ kind = 'degrade', link = 'spine0 -> leaf1', factor = 0.05 }";
     let stuck_flows = |variant: &str| {
         let stuck = (1..=8).map(|seed| {
-            let [variant, seed] = [format!("fabric.caver.variant={variant}"), format!("seed={seed}")];
+            let [variant, seed] = [
+                format!("fabric.caver.variant={variant}"),
+                format!("seed={seed}"),
+            ];
             let settings = [slow, &variant, &seed, "traffic.0.repeat=300"];
             let run = run(BURST_AFTER_NEWS, "caver", &settings);
-            run.numbers("flows.csv", "fct_us")[300..].iter().filter(|&&fct| fct > 1000.0).count()
+            run.numbers("flows.csv", "fct_us")[300..]
+                .iter()
+                .filter(|&&fct| fct > 1000.0)
+                .count()
         });
         stuck.sum::<usize>()
     };

@@ -159,7 +159,10 @@ fn both_powertcps_share_the_link_with_almost_no_queue() {
     for signal in ["telemetry", "delay"] {
         let signal = format!("fabric.powertcp.signal={signal}");
         let steady = Steady::of(&[POWERTCP, &signal]).fair_within(0.1);
-        assert!(steady.utilisation > 0.95 && steady.wait_us < 1.0, "{signal}");
+        assert!(
+            steady.utilisation > 0.95 && steady.wait_us < 1.0,
+            "{signal}"
+        );
     }
 }
 
@@ -173,13 +176,20 @@ fn powertcp_drains_an_incast_and_then_loses_less_throughput_than_hpcc() {
         ]";
     let [during, after] = [[400, 600], [600, 800]].map(|times| {
         ["powertcp", "hpcc", "timely"].map(|control| {
-            Steady::between(burst, times, &[&format!("fabric.congestion_control={control}")])
+            Steady::between(
+                burst,
+                times,
+                &[&format!("fabric.congestion_control={control}")],
+            )
         })
     });
     let [powertcp, _, timely] = during;
     assert!(powertcp.wait_us < 2.0 && timely.wait_us > 50.0 && powertcp.utilisation > 0.9);
     let [powertcp, hpcc, timely] = after.map(|steady| steady.utilisation);
-    assert!(powertcp > hpcc + 0.1 && hpcc > timely, "{powertcp}, {hpcc}, {timely}");
+    assert!(
+        powertcp > hpcc + 0.1 && hpcc > timely,
+        "{powertcp}, {hpcc}, {timely}"
+    );
 }
 
 #[test]
@@ -188,9 +198,16 @@ fn a_becn_in_the_ack_does_a_cnps_work_without_its_packet() {
         let key = format!("fabric.queue_pair.cnp_in_ack={in_ack}");
         simulate(SHARED_PORT, &[&key, "fabric.ack_every=1", "time_limit=5ms"])
     });
-    assert_within(within.number("packets.cnps"), apart.number("packets.cnps"), 0.2);
+    assert_within(
+        within.number("packets.cnps"),
+        apart.number("packets.cnps"),
+        0.2,
+    );
     let surplus = |run: &Run| {
-        let of_h0 = run.column("ports.csv", "node").iter().position(|node| node == "h0");
+        let of_h0 = run
+            .column("ports.csv", "node")
+            .iter()
+            .position(|node| node == "h0");
         let delivered: f64 = run.numbers("flows.csv", "bytes_delivered").iter().sum();
         run.numbers("ports.csv", "tx_packets")[of_h0.unwrap()] - delivered / 4096.0
     };

@@ -187,6 +187,7 @@ const JSON_COMMANDS: &str = "\
     run|run tests/cases/findings/late-receive.toml
     explain|explain tests/cases/findings/flap.toml --set traffic.0.size=16MiB --set fault.0.start=30us --seeds 2 --out explain
     tune|tune permutation --runs 10 --out tune
+    run|run small-message --set monitor.0.link=h0 --out monitored
     check|check incast
     compare|compare small-message --fabrics infiniband,roce,ultra-ethernet,iwarp,tcp
     compare|compare small-message
@@ -247,7 +248,9 @@ fn json_keys_csv_columns_and_metrics_stay() {
         "run/flows.csv",
         "run/ports.csv",
         "run/timeline.csv",
+        "monitored/monitor.csv",
         "sweep/sweep.csv",
+        "sweep/sizes.csv",
         "sweep/runs.csv",
     ] {
         let text = lab.read(file);

@@ -31,7 +31,7 @@ fn files_of_an_earlier_result_leave_and_all_others_stay() {
     assert_eq!(after("run s.toml"), run);
     assert_eq!(
         after("sweep o/resolved.toml"),
-        "kept.pcap points report.html resolved.toml runs.csv sweep.csv sweep.json"
+        "kept.pcap points report.html resolved.toml runs.csv sizes.csv sweep.csv sweep.json"
     );
     assert_eq!(
         after("run s.toml"),

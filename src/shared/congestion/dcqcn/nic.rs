@@ -154,6 +154,12 @@ impl CongestionController for Dcqcn {
         }
     }
 
+    fn alpha(&self, now_us: f64) -> Option<f64> {
+        let mut caught_up = self.clone();
+        caught_up.update_alpha(Time::from_micros(now_us));
+        Some(caught_up.alpha)
+    }
+
     fn on_loss(&mut self, loss: &Loss) {
         if self.settings.cut_on_nak && loss.signal == LossSignal::Gap {
             self.on_notification(loss.now_us);

@@ -59,6 +59,13 @@ impl PublishedDcqcn {
             self.increase_due_us = f64::INFINITY;
         }
     }
+
+    /// Alpha decays in each whole interval without a notification.
+    fn decayed_alpha(&self, now_us: f64) -> f64 {
+        let quiet_us = self.notified_us.map_or(0.0, |before| now_us - before);
+        let intervals = (quiet_us / self.settings.alpha_interval.as_micros()) as i32;
+        self.alpha * (1.0 - self.settings.gain).powi(intervals)
+    }
 }
 
 impl CongestionController for PublishedDcqcn {
@@ -75,22 +82,22 @@ impl CongestionController for PublishedDcqcn {
         self.catch_up(now_us);
         let Settings {
             gain,
-            alpha_interval,
             increase_interval,
             min_rate,
             ..
         } = self.settings;
-        let quiet_us = self
-            .notified_us
-            .replace(now_us)
-            .map_or(0.0, |before| now_us - before);
-        self.alpha *= (1.0 - gain).powi((quiet_us / alpha_interval.as_micros()) as i32);
+        self.alpha = self.decayed_alpha(now_us);
+        self.notified_us = Some(now_us);
         self.target_gbps = self.gbps;
         self.gbps = (self.gbps * (1.0 - self.alpha / 2.0)).max(min_rate.as_gbps());
         self.alpha += gain * (1.0 - self.alpha);
         self.stages = [0; 2];
         self.bytes = 0;
         self.increase_due_us = now_us + increase_interval.as_micros();
+    }
+
+    fn alpha(&self, now_us: f64) -> Option<f64> {
+        Some(self.decayed_alpha(now_us))
     }
 
     fn on_loss(&mut self, loss: &Loss) {

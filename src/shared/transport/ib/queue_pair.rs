@@ -271,6 +271,11 @@ impl QueuePair {
         self.follow_controller(now);
     }
 
+    /// Shows an acknowledgement to a controller that does not act on it, for a monitor's sake.
+    pub fn show_feedback(&mut self, ack: &Ack<'_>) {
+        self.controller.on_ack(ack);
+    }
+
     /// Hands the controller a notification that came without a CNP of its own.
     pub fn on_notification(&mut self, now: Time) {
         self.controller.on_notification(now.as_micros());

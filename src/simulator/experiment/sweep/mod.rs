@@ -12,7 +12,9 @@ use serde_json::Value;
 
 pub(crate) use grid::{Axis, Grid, Point};
 pub(crate) use pool::{Mode, Runner};
-pub(crate) use result::{Entry, METRICS, Metric, PointResult, Row, Sweep, Unit};
+pub(crate) use result::{
+    Entry, METRICS, Metric, PointResult, Row, SIZE_FIGURES, SizeRow, Sweep, Unit,
+};
 pub(crate) use store::Store;
 #[cfg(feature = "python")]
 pub(crate) use store::{PROGRAM, Stored, fingerprint};
@@ -31,6 +33,10 @@ pub(crate) fn plan_point(scenario: &Scenario, point: &Point) -> Result<Plan> {
         .try_for_each(|(key, value)| scenario.set(key, value))?;
     scenario.set("seed", &point.seed.to_string())?;
     let mut plan = scenario.plan()?;
+    if !std::mem::take(&mut plan.monitors).is_empty() {
+        plan.warnings
+            .push("[[monitor]] has no effect: a sweep keeps summaries only".to_owned());
+    }
     if !std::mem::take(&mut plan.captures).is_empty() {
         plan.warnings
             .push("[[capture]] has no effect: a sweep keeps summaries only".to_owned());

@@ -1,5 +1,6 @@
 //! A sweep's points put together: means over the seeds of each combination.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde_json::Value;
@@ -8,6 +9,7 @@ use super::{Grid, Point};
 use crate::shared::error::Error;
 use crate::shared::units::counted;
 use crate::simulator::analysis::ConfidenceInterval;
+use crate::simulator::scenario::{NO_EFFECT, is_within};
 
 /// The unit of a metric, which decides how it prints.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -234,6 +236,60 @@ pub(crate) struct Row {
     pub completed: usize,
     /// For each metric, the mean over the runs that have it.
     pub figures: Vec<Option<ConfidenceInterval>>,
+    pub sizes: Vec<SizeRow>,
+}
+
+/// The figures of the slowdown that a sweep follows for each class of flow sizes, each with its title.
+pub(crate) const SIZE_FIGURES: [(&str, &str); 3] = [
+    ("mean", "Mean slowdown by flow size"),
+    ("p50", "p50 slowdown by flow size"),
+    ("p99", "p99 slowdown by flow size"),
+];
+
+/// One class of flow sizes, over the seeds that have flows in it.
+#[derive(Clone, Debug)]
+pub(crate) struct SizeRow {
+    pub from_bytes: u64,
+    pub to_bytes: u64,
+    pub mean_bytes: f64,
+    /// The flows of all seeds together.
+    pub flows: u64,
+    /// The mean of each of [`SIZE_FIGURES`].
+    pub slowdowns: [ConfidenceInterval; 3],
+}
+
+fn size_rows(seeds: &[Entry]) -> Vec<SizeRow> {
+    let mut classes = BTreeMap::<_, Vec<&Value>>::new();
+    let lists = seeds
+        .iter()
+        .filter_map(|entry| entry.summary()?["slowdown_by_size"].as_array());
+    for class in lists.flatten() {
+        classes
+            .entry(class["from_bytes"].as_u64())
+            .or_default()
+            .push(class);
+    }
+    let row = |runs: Vec<&Value>| {
+        let mean_of = |key: &str| {
+            let values: Vec<_> = runs
+                .iter()
+                .filter_map(|class| class[key].as_f64())
+                .collect();
+            ConfidenceInterval::of(&values)
+        };
+        let [mean, p50, p99] = SIZE_FIGURES.map(|(key, _)| mean_of(key));
+        Some(SizeRow {
+            from_bytes: runs[0]["from_bytes"].as_u64()?,
+            to_bytes: runs[0]["to_bytes"].as_u64()?,
+            mean_bytes: mean_of("mean_bytes")?.mean,
+            flows: runs
+                .iter()
+                .filter_map(|class| class["flows"].as_u64())
+                .fold(0, u64::saturating_add),
+            slowdowns: [mean?, p50?, p99?],
+        })
+    };
+    classes.into_values().filter_map(row).collect()
 }
 
 /// The result of a sweep.
@@ -263,6 +319,7 @@ impl Sweep {
                     .iter()
                     .map(|metric| ConfidenceInterval::of(&values(metric)))
                     .collect(),
+                sizes: size_rows(seeds),
             }
         };
         let rows = entries
@@ -283,7 +340,7 @@ impl Sweep {
             .entries
             .iter()
             .flat_map(|entry| &entry.warnings)
-            .filter(|warning| seen.insert(*warning))
+            .filter(|warning| seen.insert(*warning) && !self.is_used_elsewhere(warning))
             .cloned()
             .collect();
         let stale = self.entries.iter().filter(|entry| entry.was_stale).count();
@@ -294,6 +351,27 @@ impl Sweep {
             ));
         }
         warnings
+    }
+
+    /// Whether a warning calls a key idle that has its effect at another point, as a compared scheme's keys do.
+    fn is_used_elsewhere(&self, warning: &str) -> bool {
+        fn idle_key(warning: &str) -> Option<&str> {
+            Some(warning.split_once(NO_EFFECT)?.0).filter(|key| key.starts_with("fabric."))
+        }
+        let Some(key) = idle_key(warning) else {
+            return false;
+        };
+        let mut planned = self
+            .entries
+            .iter()
+            .filter(|entry| entry.summary().is_some());
+        planned.any(|entry| {
+            let mut idle = entry
+                .warnings
+                .iter()
+                .filter_map(|warning| idle_key(warning));
+            !idle.any(|table| is_within(key, table))
+        })
     }
 
     /// The metrics that are ever above zero, each with its place among a row's figures.

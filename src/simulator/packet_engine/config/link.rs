@@ -3,7 +3,7 @@
 use crate::shared::random::Random;
 use crate::shared::topology::{End, NodeId};
 use crate::shared::units::{Rate, Span, Time};
-use crate::simulator::packet_engine::link::Tap;
+use crate::simulator::packet_engine::link::{Tap, Watch};
 use crate::simulator::scenario::fabric::Kind;
 use crate::simulator::scenario::fabric::pfc::{Quanta, Refresh};
 use crate::simulator::scenario::{Change, Lanes, LossRule, Plan};
@@ -22,6 +22,7 @@ pub(in crate::simulator::packet_engine) struct LinksConfig<'p> {
     /// The most telemetry records that a packet has room for, or 0 if this node writes none.
     pub telemetry_hops: usize,
     pub taps: Vec<Tap>,
+    pub watches: Vec<Watch>,
     /// What faults do to these ports, in order of time.
     pub changes: &'p [(Time, Change)],
     /// The ports of the whole fabric, which share one budget of timeline samples.
@@ -110,6 +111,7 @@ impl<'p> LinksConfig<'p> {
                 0
             },
             taps: Tap::all_at(&plan.captures, node, fabric.kind == Kind::Infiniband),
+            watches: Watch::all_at(&plan.monitors, node),
             changes: plan.faults.changes.get(&node).map_or(&[], Vec::as_slice),
             ports_in_fabric: 2 * plan.topology.links.len(),
             least_duration: plan.least_duration,

@@ -7,6 +7,7 @@ use crate::shared::transport::entropy::Spraying;
 use crate::shared::transport::ib::{self, Framing, Service};
 use crate::shared::transport::uet::Mode;
 use crate::shared::units::{Bytes, Rate, Span};
+use crate::simulator::packet_engine::monitor::FlowMonitors;
 use crate::simulator::packet_engine::path;
 use crate::simulator::ranks::{IdlePath, RankConfig};
 use crate::simulator::scenario::fabric::hosts::{Kernel, Nic, Socket};
@@ -35,6 +36,7 @@ pub(in crate::simulator::packet_engine) struct NicConfig<'p> {
     pub uet: UetConfig<'p>,
     pub tcp: TcpConfig<'p>,
     pub workload: &'p Workload,
+    pub monitors: FlowMonitors,
     /// The time that a trigger's signal takes to reach another host.
     pub trigger_delay: Span,
     pub ranks: RankConfig<'p>,
@@ -219,6 +221,7 @@ impl<'p> NicConfig<'p> {
                 is_ecn_capable: fabric.tcp_controller().capabilities().needs_marks,
             },
             workload: &plan.workload,
+            monitors: FlowMonitors::new(&plan.monitors),
             trigger_delay: plan.trigger_delay,
             ranks: rank_config(plan),
             paths: plan,

@@ -12,6 +12,7 @@ mod probe;
 mod queue;
 mod scheduler;
 mod tap;
+mod watch;
 
 pub(crate) use crate::simulator::drop_cause::DropCause;
 pub(super) use batch::{DepartureLog, List, ListedArrival, MarkCandidate, QUEUES};
@@ -19,6 +20,7 @@ pub(crate) use counters::PortCounters;
 pub(crate) use probe::{Sample, Timeline};
 pub(super) use queue::Store;
 pub(crate) use tap::Tap;
+pub(super) use watch::Watch;
 
 use super::config::LinksConfig;
 use super::engine::Outbox;
@@ -54,7 +56,7 @@ pub(super) struct Links<'p> {
     watchdog: Option<Span>,
     pauses: Box<Pauses>,
     probe: Probe,
-    pub taps: Vec<Tap>,
+    taps: Vec<Tap>,
     pub extensions: Extensions,
     /// The room for telemetry in a packet, if this node writes any.
     telemetry_hops: usize,
@@ -73,6 +75,7 @@ impl<'p> Links<'p> {
             pause,
             telemetry_hops,
             taps,
+            watches,
             changes,
             ports_in_fabric,
             least_duration,
@@ -84,6 +87,7 @@ impl<'p> Links<'p> {
             let mut port = Port::new(config, queues_per_port, restoration);
             port.has_extras |=
                 lifetime.is_some() || telemetry_hops > 0 || taps.iter().any(|tap| tap.watches(id));
+            port.has_extras |= watches.iter().any(|watch| watch.port == id);
             port
         };
         Self {
@@ -101,7 +105,7 @@ impl<'p> Links<'p> {
             lifetime,
             watchdog: watchdog.map(|watchdog| watchdog.detection),
             pauses: Pauses::new(pause),
-            probe: Probe::new(ports_in_fabric, least_duration),
+            probe: Probe::new(ports_in_fabric, least_duration, watches),
             taps,
             extensions,
             telemetry_hops,
@@ -324,8 +328,8 @@ impl<'p> Links<'p> {
     #[inline(always)]
     fn sample(&mut self, now: Time) {
         self.probe.last_event = now;
-        if now >= self.probe.bin_end {
-            self.close_bin(now);
+        if now >= self.probe.due {
+            self.take_samples(now);
         }
     }
 

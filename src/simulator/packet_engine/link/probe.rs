@@ -1,9 +1,10 @@
 //! Each port's history in a bounded number of bins, which double in width as the run grows.
 
-use super::{Links, PortCounters};
+use super::{Links, PortCounters, Watch};
 use crate::shared::cache::prefetch;
 use crate::shared::topology::PortId;
 use crate::shared::units::{Span, Time};
+use crate::simulator::packet_engine::monitor::Readings;
 
 /// No bin is shorter than about a quarter of a microsecond.
 const MIN_WIDTH_BITS: u32 = 18;
@@ -37,6 +38,8 @@ pub(crate) struct Timeline {
     ports: usize,
     /// Each bin's sample for every port. It is empty for a node that never did anything.
     samples: Vec<Sample>,
+    /// What monitors saw of the node's flows and ports, at their own intervals.
+    pub monitored: Vec<Readings>,
 }
 
 impl Timeline {
@@ -68,16 +71,19 @@ impl Timeline {
 
 #[derive(Debug)]
 pub(super) struct Probe {
+    /// When the bin ends, or a monitored port is next sampled.
+    pub due: Time,
     pub bin_end: Time,
     pub last_event: Time,
     max_bins: u64,
     timeline: Timeline,
     /// By port, the totals of bytes and blocked time that the bins hold so far, and their highest peak.
     taken: Vec<(u64, Span, u64)>,
+    watches: Vec<Watch>,
 }
 
 impl Probe {
-    pub fn new(ports_in_fabric: usize, least_duration: Span) -> Self {
+    pub fn new(ports_in_fabric: usize, least_duration: Span, watches: Vec<Watch>) -> Self {
         let bins = (SAMPLE_BUDGET / ports_in_fabric).clamp(MIN_BINS, MAX_BINS);
         // Starting near the final width saves taking samples that would only be merged.
         let width_bits = (least_duration.0 / bins as u64)
@@ -85,6 +91,7 @@ impl Probe {
             .ilog2()
             + 1;
         Self {
+            due: Time::ZERO,
             bin_end: Time::ZERO,
             last_event: Time::ZERO,
             max_bins: bins as u64,
@@ -93,6 +100,7 @@ impl Probe {
                 ..Timeline::default()
             },
             taken: Vec::new(),
+            watches,
         }
     }
 
@@ -107,9 +115,25 @@ impl Probe {
 }
 
 impl Links<'_> {
-    /// Books all that happened before `now`, and opens the bin that `now` is in.
     #[cold]
-    pub(super) fn close_bin(&mut self, now: Time) {
+    pub(super) fn take_samples(&mut self, now: Time) {
+        if now >= self.probe.bin_end {
+            self.close_bin(now);
+        }
+        self.probe.due = self.probe.bin_end;
+        for watch in &mut self.probe.watches {
+            watch.catch_up(now, &self.ports[usize::from(watch.port)]);
+            self.probe.due = self.probe.due.min(watch.due);
+        }
+    }
+
+    /// Adds the readings of a host's flows to its timeline.
+    pub fn keep_readings(&mut self, readings: Vec<Readings>) {
+        self.probe.timeline.monitored.extend(readings);
+    }
+
+    /// Books all that happened before `now`, and opens the bin that `now` is in.
+    fn close_bin(&mut self, now: Time) {
         let Probe {
             bin_end,
             max_bins,
@@ -193,6 +217,10 @@ impl Links<'_> {
     pub fn finish(mut self, end: Time) -> (Vec<PortCounters>, Timeline) {
         if self.probe.bin_end > Time::ZERO {
             self.close_bin(end);
+        }
+        for mut watch in std::mem::take(&mut self.probe.watches) {
+            watch.catch_up(end, &self.ports[usize::from(watch.port)]);
+            self.probe.timeline.monitored.push(watch.readings);
         }
         while end.0 >> self.probe.timeline.width_bits >= self.probe.max_bins {
             self.probe.timeline.double_width();

@@ -74,6 +74,14 @@ impl Links<'_> {
         }
     }
 
+    /// The taps of a run that ended at `end`, with the refreshes of the pauses that still stood then.
+    pub fn take_taps(&mut self, end: Time) -> Vec<Tap> {
+        for index in 0..self.taps.len() {
+            self.book_refreshes(end, self.taps[index].sender.port);
+        }
+        std::mem::take(&mut self.taps)
+    }
+
     /// Notes `count` copies of a pause frame, one at the end of each `interval` after `start`.
     pub(super) fn tap_repeats(
         &mut self,
@@ -85,7 +93,8 @@ impl Links<'_> {
     ) {
         let taps = self.taps.iter_mut();
         for tap in taps.filter(|tap| tap.watches(id) && !tap.is_infiniband) {
-            let first_from = |time: Time| time.since(start).0.div_ceil(interval.0).clamp(1, count + 1);
+            let first_from =
+                |time: Time| time.since(start).0.div_ceil(interval.0).clamp(1, count + 1);
             let copies = first_from(tap.period.start)..first_from(tap.period.end);
             tap.seen += copies.end - copies.start;
             let kept = copies.take(tap.limit - tap.frames.len()).map(|copy| Sent {
@@ -119,7 +128,8 @@ impl Links<'_> {
                         packet: *packet,
                     });
                 }
-            } else if let (Body::Pause { queues, .. }, true) = (packet.body, now < tap.period.start) {
+            } else if let (Body::Pause { queues, .. }, true) = (packet.body, now < tap.period.start)
+            {
                 tap.paused_before = queues;
             }
         }

@@ -164,6 +164,9 @@ impl<'p> Nic<'p> {
         self.transports
             .iter_mut()
             .for_each(|slot| slot.transport.close(&mut self.host));
+        let config = self.host.config;
+        let is_own = |flow| config.flow(flow).source == self.node;
+        self.links.keep_readings(config.monitors.readings(is_own));
         (
             std::mem::take(&mut self.host.closed_flows),
             self.host.last_progress,

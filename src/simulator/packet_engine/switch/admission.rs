@@ -160,10 +160,7 @@ impl Switch<'_> {
             {
                 Admission::Fits => return true,
                 Admission::BeyondThreshold { sends_xoff } => (sends_xoff, None),
-                Admission::Overflow {
-                    sends_xoff,
-                    needed,
-                } => (sends_xoff, Some(needed)),
+                Admission::Overflow { sends_xoff, needed } => (sends_xoff, Some(needed)),
             };
         let queued = self.links.queue(output, packet.queue).bytes;
         let counters = &mut self.links.counters[usize::from(packet.port)];

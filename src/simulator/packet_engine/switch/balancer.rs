@@ -109,7 +109,8 @@ impl<'p> Switch<'p> {
     fn on_probe(&mut self, now: Time, packet: &Packet, out: &mut Outbox) {
         self.absorb(packet);
         if let Body::Balancer(message) = packet.body {
-            Call::new(self, out, now).run(|scheme, view| scheme.on_probe(view, packet.port, message));
+            Call::new(self, out, now)
+                .run(|scheme, view| scheme.on_probe(view, packet.port, message));
         }
     }
 
@@ -145,7 +146,14 @@ impl<'s, 'p> Call<'s, 'p> {
         // ECMP hashes the message as it would a reply to the packet.
         let flow = self.packet.map_or(0, |packet| packet.flow);
         let bytes = self.balancer().message_bytes;
-        Packet::new(Body::Balancer(message), destination, flow, bytes, CONTROL_QUEUE, 0)
+        Packet::new(
+            Body::Balancer(message),
+            destination,
+            flow,
+            bytes,
+            CONTROL_QUEUE,
+            0,
+        )
     }
 
     #[inline(always)]
@@ -315,7 +323,10 @@ impl<'a, 'p: 'a> Datapath<'a> for Call<'_, 'p> {
     }
 
     fn send_probe(&mut self, port: PortId, message: Message) {
-        assert!(!self.switch.faces_host(port), "a probe is for another switch");
+        assert!(
+            !self.switch.faces_host(port),
+            "a probe is for another switch"
+        );
         let probe = self.inject(message, self.switch.links.port(port).peer.node);
         self.switch.admit(self.now, &probe, port, self.out);
     }

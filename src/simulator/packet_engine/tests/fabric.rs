@@ -95,7 +95,13 @@ fn flow_control(draft: &mut Draft) {
             if draft.sometimes(6, &lossy) {
                 draft.promise_at_most(Promise::Nothing);
             }
-            draft.sometimes(3, &["pfc.quanta = 300", "pfc.quanta = '1us'; pfc.refresh_after = 0.9"]);
+            draft.sometimes(
+                3,
+                &[
+                    "pfc.quanta = 300",
+                    "pfc.quanta = '1us'; pfc.refresh_after = 0.9",
+                ],
+            );
             if draft.sometimes(6, &["pfc.refresh = 'arrival'"]) {
                 draft.promise_at_most(Promise::Nothing);
             }
@@ -151,8 +157,21 @@ fn balancer(draft: &mut Draft, choices: &[&'static str]) {
                 "conweave.reply_margin = 0",
             ],
         ),
-        "hula" => draft.sometimes(2, &["hula.probe_interval = '2us'", "hula.probe_interval = '1us'; flowlet.gap = '200ns'"]),
-        "caver" => draft.sometimes(2, &["caver.variant = 'unshared'", "caver.variant = 'best-only'", "caver = {reuses_paths = true, retests_paths = false}"]),
+        "hula" => draft.sometimes(
+            2,
+            &[
+                "hula.probe_interval = '2us'",
+                "hula.probe_interval = '1us'; flowlet.gap = '200ns'",
+            ],
+        ),
+        "caver" => draft.sometimes(
+            2,
+            &[
+                "caver.variant = 'unshared'",
+                "caver.variant = 'best-only'",
+                "caver = {reuses_paths = true, retests_paths = false}",
+            ],
+        ),
         _ => false,
     };
     if name == "conga" {
@@ -176,7 +195,9 @@ fn service(draft: &mut Draft) {
 fn roce(draft: &mut Draft) {
     let control = draft.choose(
         "congestion_control",
-        &["none", "none", "dcqcn", "dcqcn", "timely", "swift", "hpcc", "powertcp", "dctcp"],
+        &[
+            "none", "none", "dcqcn", "dcqcn", "timely", "swift", "hpcc", "powertcp", "dctcp",
+        ],
     );
     draft.note("reads acks", !["none", "dcqcn"].contains(&control));
     if control == "dcqcn" {

@@ -47,6 +47,12 @@ fn plan(text: &str) -> crate::shared::error::Result<Plan> {
     Scenario::from_toml("random", text)?.plan()
 }
 
+/// A random scenario's monitor comes last.
+fn without_monitor(text: &str) -> &str {
+    text.split_once("[[monitor]]")
+        .map_or(text, |(rest, _)| rest)
+}
+
 fn seeds(default: u64) -> Range<u64> {
     let Ok(cases) = std::env::var("RDMALAB_CASES") else {
         return 0..default;
@@ -83,7 +89,7 @@ fn scenarios_are_accepted_and_cover_every_feature() {
     let mut lines = BTreeSet::new();
     let mut refusals = Vec::new();
     let mut lossless = 0;
-    let seeds = seeds(600);
+    let seeds = seeds(1500);
     for seed in seeds.clone() {
         let mut draft = random_scenario(seed);
         if let Err(error) = plan(&draft.text) {
@@ -128,6 +134,7 @@ fn scenarios_are_accepted_and_cover_every_feature() {
         "fault.fec",
         "fault.switch",
         "capture.link",
+        "monitor.link",
     ];
     let wanted = (keys.split(' ').flat_map(of_key))
         .chain(fabric_keys.split(' ').map(|key| format!("fabric.{key}")))
@@ -154,19 +161,39 @@ fn random_scenarios_end_conserve_and_agree_across_engines() {
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
 }
 
+#[test]
+fn monitors_change_no_run() {
+    let mut compared = 0;
+    for seed in seeds(200) {
+        let text = random_scenario(seed).text;
+        let Some(watched) = plan(&text).ok().filter(|plan| !plan.monitors.is_empty()) else {
+            continue;
+        };
+        let [mut watched, bare] = [watched, plan(without_monitor(&text)).unwrap()]
+            .map(|plan| super::simulate(&plan, 1, &Default::default()).unwrap());
+        for timeline in &mut watched.timelines {
+            timeline.monitored.clear();
+        }
+        assert!(watched == bare, "seed {seed}");
+        compared += 1;
+    }
+    assert!(compared * 8 >= seeds(200).count(), "only {compared} ran");
+}
+
 /// The flow engine refuses most of these scenarios. It must end on the others, and deliver what packets deliver.
 #[test]
 fn random_scenarios_at_flow_level_conserve_bytes_and_overfill_no_link() {
     let mut accepted = 0;
     for seed in seeds(1000) {
-        let text = random_scenario(seed).text;
+        let draft = random_scenario(seed);
+        let text = without_monitor(&draft.text);
         let zoom = "engine = 'flow'\nzoom = { start = '3us', duration = '10us' }";
         let Ok(planned) = plan(&format!("{zoom}\n{text}")) else {
             continue;
         };
         accepted += 1;
         println!("Seed {seed}");
-        let [flows, packets] = [planned, plan(&text).unwrap()]
+        let [flows, packets] = [planned, plan(text).unwrap()]
             .map(|plan| run_plan(plan, 1, &Default::default()).unwrap());
         let topology = &flows.plan.topology;
         for end in topology.links.iter().flat_map(|link| link.ends) {

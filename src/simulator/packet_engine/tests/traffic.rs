@@ -1,4 +1,4 @@
-//! Random flows, jobs, faults and captures, of kinds that the fabric can carry.
+//! Random flows, jobs, faults, captures and monitors, of kinds that the fabric can carry.
 
 use super::draft::{Draft, Promise};
 
@@ -74,6 +74,10 @@ pub(super) fn write(draft: &mut Draft) {
     if !draft.is("no captures") && draft.one_in(8) {
         draft.open("[[capture]]");
         draft.write("link = 'h1'; snap_length = 128; packets = 200");
+    }
+    if draft.one_in(4) {
+        draft.open("[[monitor]]");
+        draft.write("from = 'h*'; link = ['h0', 'h1']; interval = '300ns'; samples = 200");
     }
 }
 

@@ -1,17 +1,21 @@
 //! The figures of completion times and the timelines, as data for the script.
 
-use std::collections::BTreeMap;
-
 use maud::{Markup, html};
 use serde_json::{Value, json};
 
 use super::figure;
+use crate::shared::error::printable;
 use crate::simulator::analysis::{Analysis, FlowResult, Point, Series, Statistics, Timelines};
+use crate::simulator::experiment::sweep::{Row, SIZE_FIGURES, Sweep};
+use crate::simulator::packet_engine::Reading;
 use crate::simulator::report::comparison::Column;
+use crate::simulator::report::monitor;
+use crate::simulator::scenario::Subject;
 
 /// The number of lines that the palette's colours tell apart.
 pub(super) const MAX_LINES: usize = 6;
 const CURVE_POINTS: usize = 200;
+const MONITOR_STRETCHES: usize = 2000;
 
 type Measure = fn(&FlowResult) -> Option<f64>;
 const FCT: (&str, Measure) = ("Completion time (µs)", |flow| Some(flow.fct?.as_micros()));
@@ -43,23 +47,6 @@ fn distribution(run: &Analysis, measure: Measure, name: &str) -> Value {
     )
 }
 
-/// Groups the flows by powers of two of their size. Gives each group's mean size and the statistics of its measure.
-fn by_size(run: &Analysis, measure: Measure) -> Vec<(f64, Statistics)> {
-    let mut classes = BTreeMap::<u32, (f64, Vec<f64>)>::new();
-    for (flow, result) in run.plan.workload.flows.iter().zip(&run.flows) {
-        let Some(value) = measure(result).filter(|_| result.is_measured) else {
-            continue;
-        };
-        let (bytes, values) = classes.entry(flow.bytes.max(1).ilog2()).or_default();
-        *bytes += flow.bytes.max(1) as f64;
-        values.push(value);
-    }
-    classes
-        .into_values()
-        .map(|(bytes, values)| (bytes / values.len() as f64, Statistics::of(values)))
-        .collect()
-}
-
 /// The charts of completion times and slowdowns. One run gets lines for its median and tail, and several get a line
 /// each.
 pub(super) fn completion(runs: &[Column<'_>]) -> Markup {
@@ -69,13 +56,17 @@ pub(super) fn completion(runs: &[Column<'_>]) -> Markup {
             run, label: name, ..
         } in runs
         {
-            let classes = by_size(run, measure);
+            let flows = run.plan.workload.flows.iter().zip(&run.flows);
+            let measured = flows.filter(|(_, result)| result.is_measured);
+            let classes = Statistics::by_size(
+                measured.filter_map(|(flow, result)| Some((flow.bytes, measure(result)?))),
+            );
             let curve = |name, pick: fn(&Statistics) -> Option<f64>| {
                 line(
                     name,
                     classes
                         .iter()
-                        .filter_map(|(bytes, statistics)| Some((*bytes, pick(statistics)?))),
+                        .filter_map(|class| Some((class.mean_bytes, pick(&class.statistics)?))),
                 )
             };
             match runs {
@@ -160,8 +151,115 @@ pub(super) fn timelines(
             (self::ports(group, ports))
             (timeline(group, ("Rates of the flows that matter", "New payload sent (Gb/s)"), flows, |point| Some(point.gbps)))
             (timeline(group, TOTAL, std::slice::from_ref(total), |point| Some(point.gbps)))
+            (monitored(run, group))
         }
     }
+}
+
+/// A chart for each figure that the first few monitored flows and ports have.
+fn monitored(run: &Analysis, group: &str) -> Markup {
+    type Figure = fn(&Reading) -> Option<f64>;
+    let all = monitor::series(run);
+    let (flows, ports) =
+        all.split_at(all.partition_point(|series| matches!(series.subject, Subject::Flow(_))));
+    let figures: [(_, _, _, Figure); 6] = [
+        (flows, "Monitored flows: rate", "Allowed (Gb/s)", |sample| {
+            sample.gbps
+        }),
+        (flows, "Monitored flows: window", "Window (KB)", |sample| {
+            Some(sample.window_bytes? / 1e3)
+        }),
+        (flows, "Monitored flows: alpha", "Alpha", |sample| {
+            sample.alpha
+        }),
+        (
+            flows,
+            "Monitored flows: round trip",
+            "Round trip (µs)",
+            |sample| sample.rtt_us,
+        ),
+        (ports, "Monitored ports: queue", "Queue (KB)", |sample| {
+            Some(sample.queue_bytes? as f64 / 1e3)
+        }),
+        (
+            ports,
+            "Monitored ports: throughput",
+            "On the wire (Gb/s)",
+            |sample| sample.gbps,
+        ),
+    ];
+    let chart = |(all, title, label, value): (&[monitor::Series<'_>], &str, &str, Figure)| {
+        let shown = all.iter().take(MAX_LINES);
+        let lines: Vec<_> = shown
+            .filter(|series| series.samples.iter().any(|sample| value(sample).is_some()))
+            .map(|series| {
+                let samples = series.samples.iter();
+                let points: Vec<_> = samples
+                    .filter_map(|sample| Some((sample.time.as_micros(), value(sample)?)))
+                    .collect();
+                line(&printable(&series.name), outline(&points))
+            })
+            .collect();
+        let chart = json!({ "x": { "label": "Time (µs)" }, "y": { "label": label }, "style": "steps", "zoom": group, "lines": lines });
+        html! { @if !lines.is_empty() { (figure("chart", title, "", &chart)) } }
+    };
+    html! { @for figure in figures { (chart(figure)) } }
+}
+
+/// Thins a long line out to the lowest and highest point of each stretch, so that no peak is lost.
+fn outline(points: &[(f64, f64)]) -> impl Iterator<Item = (f64, f64)> {
+    let stretches = points.chunks(points.len().div_ceil(MONITOR_STRETCHES).max(1));
+    stretches.flat_map(|stretch| {
+        let by_value = |a: &&(f64, f64), b: &&(f64, f64)| a.1.total_cmp(&b.1);
+        let extremes = [
+            stretch.iter().min_by(by_value),
+            stretch.iter().max_by(by_value),
+        ];
+        stretch
+            .iter()
+            .filter(move |point| extremes.contains(&Some(point)))
+            .copied()
+    })
+}
+
+/// The charts of a sweep's slowdowns by flow size, with a line for each of its first few combinations.
+pub(super) fn sweep_sizes(sweep: &Sweep) -> Markup {
+    let rows: Vec<_> = sweep
+        .rows
+        .iter()
+        .filter(|row| row.sizes.len() > 1)
+        .collect();
+    let chart = |index: usize, title: &str| {
+        let curve = |row: &&Row| {
+            let values: Vec<_> = row
+                .point
+                .settings
+                .iter()
+                .map(|(_, value)| value.as_str())
+                .collect();
+            let name = if values.is_empty() {
+                sweep.name.clone()
+            } else {
+                values.join(", ")
+            };
+            let points = row
+                .sizes
+                .iter()
+                .map(|class| (class.mean_bytes, class.slowdowns[index].mean));
+            line(&printable(&name), points)
+        };
+        let lines: Vec<_> = rows.iter().take(MAX_LINES).map(curve).collect();
+        let note = if rows.len() > MAX_LINES {
+            "The first combinations; sizes.csv has all"
+        } else {
+            ""
+        };
+        let chart = json!({ "x": { "label": "Flow size (bytes)", "log": true }, "y": { "label": SLOWDOWN.0, "log": true }, "style": "dots", "lines": lines });
+        figure("chart", title, note, &chart)
+    };
+    html! { @if !rows.is_empty() { div.grid {
+        @for (index, (_, title)) in SIZE_FIGURES.iter().enumerate() { (chart(index, title)) }
+    } } }
 }
 
 fn was_paused(ports: &[Series]) -> bool {

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use maud::{Markup, html};
 use serde_json::{Value, json};
 
-use super::charts::MAX_LINES;
+use super::charts::{MAX_LINES, sweep_sizes};
 use super::{figure, page, table};
 use crate::shared::error::printable;
 use crate::shared::sort::CompactSort;
@@ -123,6 +123,7 @@ pub(crate) fn sweep(sweep: &Sweep, out: &mut dyn Write) -> io::Result<()> {
                 p.quiet { "Only the first " (MAX_LINES * MAX_CHARTS_PER_METRIC) " curves are drawn; sweep.csv has all." }
             }
         }
+        (sweep_sizes(sweep))
         h2 { "Figures" }
         (table(&text::table(sweep)))
         @if !failures.is_empty() {

@@ -62,12 +62,19 @@ fn on_nanosecond_clock(bytes: u64, rate: Rate) -> u64 {
 
 /// The sizes of a data packet's headers and of an ACK with which links are as busy as ns-3's. Near saturation the 2%
 /// that its clock takes off changes slowdowns by a tenth. One pair of sizes can only stand for one link rate.
-fn timed_sizes(draft: &mut Draft, mtu: u64, (header, ack): (u64, u64), network: &Network) -> (u64, u64) {
+fn timed_sizes(
+    draft: &mut Draft,
+    mtu: u64,
+    (header, ack): (u64, u64),
+    network: &Network,
+) -> (u64, u64) {
     let rate = network.links[0].cable.rate;
     if network.links.iter().any(|link| link.cable.rate != rate) {
         return (header, ack);
     }
-    let timed_header = on_nanosecond_clock(mtu + header, rate).saturating_sub(mtu).max(1);
+    let timed_header = on_nanosecond_clock(mtu + header, rate)
+        .saturating_sub(mtu)
+        .max(1);
     let timed_ack = on_nanosecond_clock(ack, rate).max(1);
     if (timed_header, timed_ack) != (header, ack) {
         draft.notes.push(format!(
@@ -183,7 +190,9 @@ pub(super) fn write(
     }
     if schemes.control == CongestionControl::Dcqcn {
         // ns-3 has no CNP, and flags the ACK of every marked packet.
-        draft.key("cnp_interval", Span::ZERO).key("cnp_in_ack", true);
+        draft
+            .key("cnp_interval", Span::ZERO)
+            .key("cnp_in_ack", true);
     }
     schemes.write_controller(draft, config, round_trip)?;
     schemes.write_balancer(draft, config)?;

@@ -26,10 +26,18 @@ const BALANCERS: Modes<LoadBalancing> = &[
     (3, "CONGA", Some(LoadBalancing::Conga)),
     (6, "LetFlow", Some(LoadBalancing::Flowlet)),
     (9, "ConWeave", Some(LoadBalancing::Conweave)),
-    (BEST_ONLY_MODE, "CAVER with the best path only", Some(LoadBalancing::Caver)),
+    (
+        BEST_ONLY_MODE,
+        "CAVER with the best path only",
+        Some(LoadBalancing::Caver),
+    ),
     (12, "HULA", Some(LoadBalancing::Hula)),
     (20, "CAVER", Some(LoadBalancing::Caver)),
-    (UNSHARED_MODE, "CAVER without sharing", Some(LoadBalancing::Caver)),
+    (
+        UNSHARED_MODE,
+        "CAVER without sharing",
+        Some(LoadBalancing::Caver),
+    ),
 ];
 
 /// What `CC_MODE 3` stands for. ns3-datacenter's programs choose it on their command line.
@@ -104,7 +112,10 @@ fn write_caver(draft: &mut Draft, config: &Config<'_>) -> Result<()> {
         .key("decay", config.get("CAVER_ALPHA")?.unwrap_or(0.2))
         .key("acceptance", 1.0 / threshold)
         .key("slots", slots)
-        .key("slot_timeout", micros(config, "CAVER_PATCHOICETIMEOUT", 50.0)?)
+        .key(
+            "slot_timeout",
+            micros(config, "CAVER_PATCHOICETIMEOUT", 50.0)?,
+        )
         .key("reuses_paths", true)
         .key("flow_timeout", Span::micros(100));
     Ok(())
@@ -160,7 +171,11 @@ impl Schemes {
         if control == CongestionControl::Hpcc && mode_3 != Mode3::Hpcc {
             control = CongestionControl::Powertcp;
         }
-        Ok(Self { control, mode_3, balancing })
+        Ok(Self {
+            control,
+            mode_3,
+            balancing,
+        })
     }
 
     pub fn has_own_window(self) -> bool {

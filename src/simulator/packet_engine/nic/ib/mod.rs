@@ -62,6 +62,8 @@ struct Connection {
     /// What the initiator posts. The other end has none.
     operation: Option<Operation>,
     is_source: bool,
+    /// Whether its ACKs bring back what their data packets met, for the controller or for a monitor.
+    has_feedback: bool,
     /// The number of its queue pairs that still have work.
     busy: u8,
     /// The receiver of a send posts nothing before this.
@@ -130,7 +132,7 @@ impl Connections {
         let share = |pair: u64| {
             let [first, end] = [pair, pair + 1].map(|pair| packets * pair / count);
             let (controller, receiver) =
-                setup::congestion_control(config, id, self.tx_queue.rate, is_source);
+                setup::congestion_control(config, id, pair as u8, self.tx_queue.rate, is_source);
             let mut settings = settings;
             // A receiving side of the scheme's own decides on CNPs too.
             settings
@@ -158,6 +160,7 @@ impl Connections {
             bytes: flow.bytes,
             operation: is_initiator.then_some(flow.operation),
             is_source,
+            has_feedback: self.reads_acks || config.monitors.has(id),
             busy: count as u8,
             posts_from: if is_initiator {
                 host.now
@@ -320,8 +323,8 @@ impl Transport for Connections {
         if share.unposted > 0 && share.outstanding == 0 && host.now >= connection.posts_from {
             share.post(connection.operation);
         }
-        if self.reads_acks {
-            share.observe(host.now, packet, header, &host.extensions);
+        if connection.has_feedback {
+            share.observe(host.now, packet, header, &host.extensions, self.reads_acks);
         }
         if let Some(paths) = &mut connection.paths {
             paths.learn(host.now, packet, header);
@@ -373,7 +376,7 @@ impl Transport for Connections {
             if is_ack {
                 spraying::echo(host.config.spraying, packet, was_late, &mut reply);
             }
-            if self.reads_acks && is_ack {
+            if connection.has_feedback && is_ack {
                 share.echo(packet, &mut reply, &mut host.extensions);
             }
             host.control.push(reply);
@@ -430,7 +433,7 @@ impl Transport for Connections {
                     Some(paths) => paths.next(),
                     None => self.sprayed.unwrap_or(pair.into()),
                 };
-                if self.reads_acks {
+                if connection.has_feedback {
                     let mut extension = host.extensions.attach(&mut packet);
                     extension.sent = Some(host.now);
                     extension.controller = share.pair.congestion_header(host.now);

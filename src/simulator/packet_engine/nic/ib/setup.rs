@@ -49,6 +49,7 @@ pub(super) fn transport(
 pub(super) fn congestion_control(
     nic: &NicConfig<'_>,
     id: FlowId,
+    pair: u8,
     line_rate: Rate,
     is_source: bool,
 ) -> (Controller, Option<Box<dyn CongestionReceiver>>) {
@@ -60,7 +61,8 @@ pub(super) fn congestion_control(
         tcp_windows: None,
     };
     if is_source {
-        (scheme.sender(line_rate, &connection), None)
+        let sender = scheme.sender(line_rate, &connection);
+        (nic.monitors.watch(id, pair, line_rate, sender), None)
     } else {
         (Controller::LineRate, scheme.receiver(&connection))
     }

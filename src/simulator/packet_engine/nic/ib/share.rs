@@ -199,13 +199,14 @@ impl Share {
         }
     }
 
-    /// For a controller that reads acknowledgements: hands it one, or counts data towards the next.
+    /// Hands the controller an acknowledgement, or counts data towards the next. Unless `reads_acks`, only a monitor looks.
     pub fn observe(
         &mut self,
         now: Time,
         packet: &Packet,
         header: &IbHeader,
         extensions: &Extensions,
+        reads_acks: bool,
     ) {
         let Opcode::Acknowledge(syndrome) = header.opcode else {
             let payload = u32::from(header.expand().length);
@@ -246,19 +247,21 @@ impl Share {
         let is_nak = syndrome == Syndrome::SequenceError;
         let now_us = now.as_micros();
         let sent_us = sent.as_micros();
-        self.pair.on_feedback(
-            now,
-            &Ack {
-                now_us,
-                sent_us,
-                bytes,
-                marked_bytes,
-                is_nak,
-                hops: &echo.hops,
-                header: echo.controller,
-                sender: SenderState::default(),
-            },
-        );
+        let ack = Ack {
+            now_us,
+            sent_us,
+            bytes,
+            marked_bytes,
+            is_nak,
+            hops: &echo.hops,
+            header: echo.controller,
+            sender: SenderState::default(),
+        };
+        if reads_acks {
+            self.pair.on_feedback(now, &ack);
+        } else {
+            self.pair.show_feedback(&ack);
+        }
     }
 
     /// Makes an acknowledgement take back what the packet that drew it has met.

@@ -86,7 +86,10 @@ impl Sockets {
                 mtu: nic.wire.mtu.into(),
                 tcp_windows: Some((keys.initial_window, window)),
             };
-            let controller = nic.tcp.controller.sender(self.tx_queue.rate, &connection);
+            let mut controller = nic.tcp.controller.sender(self.tx_queue.rate, &connection);
+            if nic.flow(id).source == self.tx_queue.node {
+                controller = nic.monitors.watch(id, 0, self.tx_queue.rate, controller);
+            }
             let settings = Config {
                 segment_bytes: nic.wire.mtu.into(),
                 window,
