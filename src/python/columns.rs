@@ -86,6 +86,13 @@ impl Rows for Columns {
         Ok(())
     }
 
+    fn end_row_as_before(&mut self) -> io::Result<()> {
+        for Column { values, .. } in &mut self.columns[self.next..] {
+            values.extend_from_within(values.len() - size_of::<u64>()..);
+        }
+        self.end_row()
+    }
+
     fn name(&self, text: &str) -> String {
         text.to_owned()
     }

@@ -195,7 +195,7 @@ impl Analysis {
     pub fn bin_width(&self) -> Span {
         self.rates
             .as_ref()
-            .map_or_else(|| self.record.bin_width(), Rates::bin_width)
+            .map_or(self.record.bin_width, Rates::bin_width)
     }
 
     pub fn sample(&self, end: End, bin: usize) -> Sample {
@@ -239,14 +239,23 @@ impl Analysis {
         (waited.0 > self.summary.end.0 / 2).then_some(timeout)
     }
 
+    /// The ports of the nodes that did anything.
+    fn active_ports(&self) -> impl Iterator<Item = End> {
+        let nodes = self.record.ports.iter().zip(0..);
+        nodes.flat_map(|(ports, node)| (0..ports.len() as u16).map(move |port| End { node, port }))
+    }
+
+    /// The time that a port would take to send its bytes at its full rate.
+    fn busy_time(&self, end: End) -> Span {
+        match self.record.port(end).bytes {
+            0 => Span::ZERO,
+            bytes => self.plan.topology.cable(end).rate.time_for(bytes),
+        }
+    }
+
     /// The share of the run for which a port was sending, at its full rate.
     pub fn utilisation(&self, end: End) -> f64 {
-        let busy = self
-            .plan
-            .topology
-            .cable(end)
-            .rate
-            .time_for(self.record.port(end).bytes);
+        let busy = self.busy_time(end);
         (busy.0 as f64 / self.summary.end.0.max(1) as f64).min(1.0)
     }
 }

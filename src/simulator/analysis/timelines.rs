@@ -47,9 +47,12 @@ impl Timelines {
             .hosts()
             .flat_map(|host| topology.ends(host))
             .map(|end| topology.port(end).peer)
+            .filter(|&end| run.record.port(end).bytes > 0)
             .collect();
         let total = bins(run, |bin| Sample {
-            bytes: inbound.iter().map(|&end| run.sample(end, bin).bytes).sum(),
+            bytes: inbound
+                .iter()
+                .fold(0.0, |sum, &end| sum + run.sample(end, bin).bytes),
             ..Sample::default()
         });
         let total = total.map(|point| Point {
@@ -126,7 +129,7 @@ pub(super) fn top<T: Copy + Ord>(
 }
 
 fn notable_ports(run: &Analysis) -> Vec<End> {
-    let ends = || run.plan.topology.links.iter().flat_map(|link| link.ends);
+    let ends = || run.active_ports();
     let mut lists: Vec<_> = run
         .summary
         .findings

@@ -16,7 +16,7 @@ const SETTLING: Span = Span::micros(100);
 type Channel = (End, u8);
 
 /// Finds the sending ends of a cycle, each waiting for the next. `now` is `NEVER` if nothing is left to happen.
-pub(super) fn find(plan: &Plan, nodes: &[Node<'_>], now: Time) -> Option<Vec<End>> {
+pub(super) fn find(plan: &Plan, nodes: &[Option<Node<'_>>], now: Time) -> Option<Vec<End>> {
     if plan.fabric.buffer.lifetime.0.is_some()
         || (plan.fabric.pauses() && plan.fabric.pfc.watchdog.0.is_some())
     {
@@ -29,7 +29,9 @@ pub(super) fn find(plan: &Plan, nodes: &[Node<'_>], now: Time) -> Option<Vec<End
     let mut waits_for = BTreeMap::<Channel, BTreeSet<Channel>>::new();
     let mut stuck = BTreeSet::new();
     for end in topology.switches().flat_map(|switch| topology.ends(switch)) {
-        let links = nodes[end.node as usize].links();
+        let Some(links) = nodes[end.node as usize].as_ref().map(Node::links) else {
+            continue;
+        };
         for queue in 0..plan.lanes.queue_count() as u8 {
             let settled =
                 links.queue(end.port, queue).blocked_since + (plan.ports[end].delay * 4 + SETTLING);

@@ -1,5 +1,6 @@
 //! The packet-level simulator: one switch, one NIC and one link for every kind of fabric.
 
+mod builder;
 mod config;
 mod deadlock;
 mod engine;
@@ -73,12 +74,14 @@ impl Control {
 /// Runs until nothing is left to happen, the time limit, or an interruption.
 pub(crate) fn simulate(plan: &Plan, threads: usize, control: &Control) -> Result<Record> {
     let nics = config::NicConfig::new(plan);
+    let builder = builder::Builder::new(plan, &nics);
+    let nodes = builder.first_nodes(builder.is_sparse());
     let state = engine::run(
         plan,
-        node::build(plan, &nics),
+        (&builder, nodes),
         engine::lookahead(plan),
         threads,
         control,
     )?;
-    Ok(Record::collect(plan, state))
+    Ok(Record::collect(plan, &builder.flows, state))
 }

@@ -1,17 +1,13 @@
 //! What the engine sees of a switch or a host.
 
-use super::config::{LinksConfig, NicConfig, SwitchConfig};
 use super::engine::{Chunk, Outbox};
-use super::extension::Extensions;
 use super::link::{Links, Store};
-use super::nic::{HostSetup, Nic};
+use super::nic::Nic;
 use super::packet::Packet;
 use super::switch::Switch;
 use crate::shared::cache::{Depth, prefetch};
-use crate::shared::topology::{NodeId, PortId};
+use crate::shared::topology::PortId;
 use crate::shared::units::Time;
-use crate::simulator::ranks::Gpu;
-use crate::simulator::scenario::Plan;
 
 /// With no more arrivals than this, a switch prefetches only what each of them will touch.
 pub(super) const FEW_ARRIVALS: usize = 4;
@@ -109,45 +105,4 @@ impl<'p> Node<'p> {
             switch.prefetch_work(store);
         }
     }
-}
-
-/// Makes a node for each of the topology's. A host gets the flows that start by the clock, and its ranks.
-pub(super) fn build<'p>(plan: &'p Plan, nics: &'p NicConfig<'p>) -> Vec<Node<'p>> {
-    let topology = &plan.topology;
-    let mut starts = vec![Vec::new(); topology.nodes.len()];
-    for (flow, id) in plan
-        .workload
-        .plain_flows()
-        .iter()
-        .zip(0..)
-        .filter(|(flow, _)| !flow.is_triggered)
-    {
-        starts[flow.initiator() as usize].push((flow.start, id));
-    }
-    let mut ranks = vec![Vec::new(); topology.nodes.len()];
-    for (job, id) in plan.workload.jobs.iter().zip(0..) {
-        for (&host, rank) in job.hosts.iter().chain(&job.sharp.nodes).zip(0..) {
-            ranks[host as usize].push((id, rank));
-        }
-    }
-    let extensions = Extensions::default();
-    let node = |(starts, node): (_, NodeId)| {
-        if !topology.node(node).is_host() {
-            return Node::Switch(Box::new(Switch::new(
-                SwitchConfig::new(plan, node),
-                extensions.share(),
-            )));
-        }
-        let ranks = &ranks[node as usize];
-        let port = |end| (topology.cable(end).rate, plan.ports[end].knows_trimming);
-        let setup = HostSetup {
-            node,
-            ports: topology.ends(node).map(port).collect(),
-            starts,
-            gpu: (!ranks.is_empty()).then(|| Gpu::new(nics.ranks, ranks)),
-        };
-        let links = Links::new(LinksConfig::new(plan, node), extensions.share());
-        Node::Nic(Box::new(Nic::new(nics, links, setup)))
-    };
-    starts.into_iter().zip(0..).map(node).collect()
 }

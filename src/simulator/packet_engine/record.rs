@@ -1,6 +1,7 @@
 //! All that a run leaves behind, before any statistics.
 
-use super::engine::FinalState;
+use super::builder::FlowTable;
+use super::engine::{FinalState, lock};
 use super::link::{PortCounters, Sample, Tap, Timeline};
 use super::node::Node;
 use super::{Cpu, FlowCounters, deadlock};
@@ -29,10 +30,13 @@ pub(crate) struct Record {
     pub flows: Vec<FlowCounters>,
     /// Each rank's record, job by job.
     pub ranks: Vec<RankRecord>,
-    /// Each port's counters, node by node.
+    /// Each port's counters, node by node. A node that did nothing may have none.
     pub ports: Vec<Vec<PortCounters>>,
     /// Each node's samples over time.
     pub timelines: Vec<Timeline>,
+    pub bin_width: Span,
+    /// The counters of a port that did nothing.
+    pub idle: PortCounters,
     /// The CPU time that each node spent on the network.
     pub cpu: Vec<Cpu>,
     /// What each ACL entry has matched in all switches together.
@@ -49,19 +53,14 @@ pub(crate) struct Record {
 impl Record {
     pub(super) fn collect(
         plan: &Plan,
+        table: &FlowTable,
         FinalState {
             mut nodes,
             stop,
             in_flight,
         }: FinalState<'_>,
     ) -> Self {
-        let mut flows: Vec<_> = (0..)
-            .take(plan.workload.flows.len())
-            .map(|flow| FlowCounters {
-                flow,
-                ..FlowCounters::default()
-            })
-            .collect();
+        let (mut failed, mut late) = (Vec::new(), Vec::new());
         let mut last_progress = Time::ZERO;
         let mut peak_buffer = 0;
         let mut made = 0;
@@ -82,7 +81,8 @@ impl Record {
             .collect::<Vec<_>>();
         for (node, cpu) in nodes.iter_mut().zip(&mut cpu) {
             match node {
-                Node::Switch(switch) => {
+                None => {}
+                Some(Node::Switch(switch)) => {
                     peak_buffer = peak_buffer.max(switch.peak_bytes);
                     made += switch.injected;
                     for (sum, own) in acls
@@ -95,12 +95,10 @@ impl Record {
                     }
                     accounted += switch.absorbed + switch.packets_held();
                 }
-                Node::Nic(nic) => {
+                Some(Node::Nic(nic)) => {
                     let (seen, progress, used) = nic.finish();
                     *cpu = used;
-                    for counters in seen {
-                        flows[counters.flow as usize].absorb(counters);
-                    }
+                    failed.extend(seen);
                     last_progress = last_progress.max(progress);
                     if let Some((records, lateness)) =
                         nic.gpu.take().map(|gpu| gpu.finish(stopped_at))
@@ -109,15 +107,20 @@ impl Record {
                             .iter()
                             .map(|rank| rank.last_progress)
                             .fold(last_progress, Time::max);
-                        lateness
-                            .into_iter()
-                            .for_each(|(flow, time)| flows[flow as usize].lateness = time);
+                        late.extend(lateness);
                         ranks.extend(records);
                     }
                     made += nic.injected;
                     accounted += nic.absorbed + nic.packets_held();
                 }
             }
+        }
+        let mut flows = std::mem::take(&mut *lock(table));
+        for counters in failed {
+            flows[counters.flow as usize].absorb(counters);
+        }
+        for (flow, time) in late {
+            flows[flow as usize].lateness = time;
         }
         ranks.sort_by_key(|rank| (rank.job, rank.rank));
         let plain = &flows[..plan.workload.plain_flows().len()];
@@ -129,17 +132,35 @@ impl Record {
             .flatten();
         let last_activity = nodes
             .iter()
+            .flatten()
             .map(|node| node.links().last_activity())
             .fold(last_progress, Time::max);
         // The bins must span every time at which a summary can say that the run ended.
         let failures = flows.iter().filter_map(|counters| Some(counters.failed?.0));
         let end = failures.chain(cut_off).fold(last_activity, Time::max);
-        let taps = (nodes.iter_mut())
+        let taps = (nodes.iter_mut().flatten())
             .flat_map(|node| node.links_mut().take_taps(end))
             .collect();
-        let finish = |node| match node {
-            Node::Switch(switch) => switch.links.finish(end),
-            Node::Nic(nic) => nic.links.finish(end),
+        let (mut bin_width, idle) = (Span::ZERO, PortCounters::default());
+        let finish = |node| {
+            let (mut ports, timeline) = match node {
+                Some(Node::Switch(switch)) => switch.links.finish(end),
+                Some(Node::Nic(nic)) => nic.links.finish(end),
+                None => return Default::default(),
+            };
+            bin_width = timeline.bin_width();
+            // A node that did nothing leaves the same whether or not it was ever made.
+            if ports.iter().all(|port| *port == idle) {
+                ports = Vec::new();
+            }
+            (
+                ports,
+                if timeline.is_empty() {
+                    Timeline::default()
+                } else {
+                    timeline
+                },
+            )
         };
         let (ports, timelines): (Vec<Vec<PortCounters>>, _) = nodes.into_iter().map(finish).unzip();
         accounted += ports
@@ -154,6 +175,8 @@ impl Record {
             ranks,
             ports,
             timelines,
+            bin_width,
+            idle,
             cpu,
             acls,
             taps,
@@ -162,10 +185,6 @@ impl Record {
             deadlock,
             unaccounted_packets: made as i64 - accounted as i64,
         }
-    }
-
-    pub fn bin_width(&self) -> Span {
-        self.timelines[0].bin_width()
     }
 
     pub fn sample(&self, end: End, bin: usize) -> Sample {
@@ -178,6 +197,7 @@ impl Record {
     }
 
     pub fn port(&self, end: End) -> &PortCounters {
-        &self.ports[end.node as usize][usize::from(end.port)]
+        let ports = &self.ports[end.node as usize];
+        ports.get(usize::from(end.port)).unwrap_or(&self.idle)
     }
 }

@@ -74,15 +74,24 @@ pub(crate) trait Rows {
     fn header(&mut self, names: Vec<String>) -> io::Result<()>;
     fn fields(&mut self, values: &[&dyn Field]) -> io::Result<()>;
     fn end_row(&mut self) -> io::Result<()>;
+    /// Ends a row with the remaining fields of the row before.
+    fn end_row_as_before(&mut self) -> io::Result<()>;
     /// A user's text, as these rows can safely hold it.
     fn name(&self, text: &str) -> String;
 }
 
-/// Writes rows as CSV.
+/// A row's fields, each followed by a comma, and where each ends.
+#[derive(Default)]
+struct Line {
+    text: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+/// Writes rows as CSV. Only names can need quotes, so the millions of numbers are not searched for them.
 pub(super) struct Csv<'a> {
-    writer: csv::Writer<&'a mut dyn Write>,
-    field: Vec<u8>,
-    row: csv::ByteRecord,
+    out: &'a mut dyn Write,
+    row: Line,
+    before: Line,
 }
 
 impl<'a> Csv<'a> {
@@ -90,44 +99,65 @@ impl<'a> Csv<'a> {
         out: &'a mut dyn Write,
         table: impl FnOnce(&mut Self) -> io::Result<()>,
     ) -> io::Result<()> {
-        let mut rows = Self {
-            writer: csv::Writer::from_writer(out),
-            field: Vec::new(),
-            row: csv::ByteRecord::new(),
-        };
-        table(&mut rows)?;
-        rows.writer.flush()
+        table(&mut Self {
+            out,
+            row: Line::default(),
+            before: Line::default(),
+        })
+    }
+
+    fn write_row(&mut self) -> io::Result<()> {
+        self.row.text.pop();
+        self.row.text.push(b'\n');
+        self.out.write_all(&self.row.text)
+    }
+
+    fn clear_row(&mut self) {
+        self.row.text.clear();
+        self.row.ends.clear();
     }
 }
 
 impl Rows for Csv<'_> {
     fn header(&mut self, names: Vec<String>) -> io::Result<()> {
-        Ok(self.writer.write_record(names)?)
+        names.iter().try_for_each(|name| self.fields(&[name]))?;
+        self.end_row()
     }
 
     fn fields(&mut self, values: &[&dyn Field]) -> io::Result<()> {
         for value in values {
-            self.field.clear();
-            value.append(&mut self.field);
-            self.row.push_field(&self.field);
+            value.append(&mut self.row.text);
+            self.row.text.push(b',');
+            self.row.ends.push(self.row.text.len());
         }
         Ok(())
     }
 
     fn end_row(&mut self) -> io::Result<()> {
-        self.writer.write_byte_record(&self.row)?;
-        self.row.clear();
+        self.write_row()?;
+        std::mem::swap(&mut self.row, &mut self.before);
+        self.clear_row();
         Ok(())
     }
 
-    /// Puts a `'` before text that a spreadsheet would take for a formula.
+    fn end_row_as_before(&mut self) -> io::Result<()> {
+        let rest = self.before.ends[self.row.ends.len() - 1];
+        self.row.text.extend_from_slice(&self.before.text[rest..]);
+        self.write_row()?;
+        self.clear_row();
+        Ok(())
+    }
+
+    /// Puts a `'` before text that a spreadsheet would take for a formula, and quotes it as RFC 4180 says.
     fn name(&self, text: &str) -> String {
-        let text = printable(text);
+        let mut text = printable(text);
         if text.trim_start().starts_with(['=', '+', '-', '@']) {
-            format!("'{text}")
-        } else {
-            text
+            text.insert(0, '\'');
         }
+        if text.contains([',', '"', '\n', '\r']) {
+            text = format!("\"{}\"", text.replace('"', "\"\""));
+        }
+        text
     }
 }
 

@@ -92,6 +92,8 @@ pub(crate) fn ports(run: &Analysis, rows: &mut impl Rows) -> io::Result<()> {
     rows.header(header.collect())?;
     let (names, plan) = (node_names(run, rows), &run.plan);
     let topology = &plan.topology;
+    // The rate and headroom of the row before, if its port was idle. On a large fabric most rows are such.
+    let mut idle_before = None;
     for end in (0..).take(names.len()).flat_map(|node| topology.ends(node)) {
         let (port, counters, rate) = (
             topology.port(end),
@@ -113,6 +115,14 @@ pub(crate) fn ports(run: &Analysis, rows: &mut impl Rows) -> io::Result<()> {
             &names[port.peer.node as usize],
             &topology.port(port.peer).number,
         ])?;
+        let is_idle = [end, port.peer]
+            .iter()
+            .all(|end| run.record.ports[end.node as usize].is_empty());
+        let idle = is_idle.then_some((rate, headroom));
+        if std::mem::replace(&mut idle_before, idle) == idle && is_idle {
+            rows.end_row_as_before()?;
+            continue;
+        }
         rows.fields(&[&rate.as_gbps()])?;
         packet_fields(run, rows, &[&counters.packets])?;
         rows.fields(&[&counters.bytes, &Decimal(Some(run.utilisation(end)))])?;

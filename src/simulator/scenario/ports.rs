@@ -1,8 +1,9 @@
 //! What each port is set to, once defaults, overrides and the two ends' features have met.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
-use super::fabric::{Fabric, FlowControl, Forwarding, Placement};
+use super::fabric::{Fabric, FlowControl, Forwarding, Placement, port_override};
 use super::faults::Faults;
 use super::lanes::Lanes;
 use crate::shared::error::Error;
@@ -16,6 +17,8 @@ const SHARED_TIME: Span = Span::micros(32);
 /// A switch with few cables still has a whole chip's worth for this many ports.
 const MIN_PORTS: u64 = 16;
 const MAX_CREDIT_BLOCKS: u64 = 1 << 30;
+/// A node's ports are compared with this many recent lists. Generated fabrics number alike nodes in runs.
+const RECENT_LISTS: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Marking {
@@ -24,7 +27,7 @@ pub(crate) struct Marking {
     pub pmax: f64,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct PortSetup {
     /// The time from this port to the far node's forwarding decision: cable, PHY and pipeline.
     pub delay: Span,
@@ -55,7 +58,8 @@ pub(crate) struct Mismatch {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Ports {
-    by_node: Vec<Vec<PortSetup>>,
+    /// Nodes whose ports are all set alike share one list.
+    by_node: Vec<Arc<[PortSetup]>>,
     /// The bytes of each node's buffer that its ports share.
     pub pools: Vec<u64>,
     pub mismatches: Vec<Mismatch>,
@@ -77,49 +81,69 @@ impl Ports {
         lanes: &Lanes,
         faults: &Faults,
     ) -> Keyed<Self> {
-        let nodes = 0..topology.nodes.len() as NodeId;
-        let setup = |node| {
-            topology
-                .ends(node)
-                .map(|end| default_setup(fabric, topology, faults, end))
-                .collect()
+        let mut mismatches = Vec::new();
+        let mut place = |feature, key, placement| {
+            Placed::new(
+                topology,
+                selector,
+                (feature, key),
+                placement,
+                &mut mismatches,
+            )
         };
+        let trimming = place("packet trimming", "trimming", &fabric.trimming)?;
+        let retry = place("link-level retry", "link_retry", &fabric.link_retry)?;
+        let credits = place("credit-based flow control", "credits", &fabric.credits)?;
+        let overridden = overridden_ends(fabric, topology, selector)?;
         let mut ports = Self {
-            by_node: nodes.clone().map(setup).collect(),
-            pools: Vec::new(),
-            mismatches: Vec::new(),
+            by_node: Vec::with_capacity(topology.nodes.len()),
+            pools: Vec::with_capacity(topology.nodes.len()),
+            mismatches,
         };
-
-        let mut agreed =
-            |feature, key, placement| ports.agree(topology, selector, feature, key, placement);
-        let trimming = agreed("packet trimming", "trimming", &fabric.trimming)?;
-        let retry = agreed("link-level retry", "link_retry", &fabric.link_retry)?;
-        let credits = agreed("credit-based flow control", "credits", &fabric.credits)?;
-        let alone = ports
-            .mismatches
-            .iter()
-            .filter(|mismatch| mismatch.key == "trimming")
-            .flat_map(|mismatch| &mismatch.ends);
-        for end in alone.chain(&trimming).copied().collect::<Vec<_>>() {
-            ports.get_mut(end).knows_trimming = true;
-        }
-        trimming
-            .into_iter()
-            .for_each(|end| ports.get_mut(end).trims = true);
-        retry
-            .into_iter()
-            .for_each(|end| ports.get_mut(end).retries = true);
-        for end in credits {
-            // Twice the round trip, so that credits on their way back never idle the link.
-            let covering = 2 * ports[end].needed_headroom;
-            ports.get_mut(end).credit_buffer =
-                Some(fabric.credit.buffer.0.map_or(covering, |bytes| bytes.0));
-        }
-        ports.apply_overrides(fabric, topology, selector)?;
-        for node in nodes {
-            topology
-                .ends(node)
-                .try_for_each(|end| ports.check(fabric, topology, end))?;
+        let (mut list, mut recent) = (Vec::new(), VecDeque::<Arc<[PortSetup]>>::new());
+        let mut last_default = None;
+        for node in 0..topology.nodes.len() as NodeId {
+            list.clear();
+            for end in topology.ends(node) {
+                let peer = topology.port(end).peer;
+                let is_faulty = faults.slowest_rate(end).is_some() || !faults.fec_delays.is_empty();
+                let kinds = [end.node, peer.node].map(|node| topology.node(node).kind);
+                let key = (!is_faulty).then(|| (topology.cable(end), kinds));
+                last_default.take_if(|(other, _)| key.is_none() || *other != key);
+                let (_, default) = last_default
+                    .get_or_insert_with(|| (key, default_setup(fabric, topology, faults, end)));
+                let mut setup: PortSetup = default.clone();
+                setup.knows_trimming = trimming.has(end);
+                setup.trims = trimming.has(end) && trimming.has(peer);
+                setup.retries = retry.has(end) && retry.has(peer);
+                // Twice the round trip, so that credits on their way back never idle the link.
+                let buffer = fabric
+                    .credit
+                    .buffer
+                    .0
+                    .map_or(2 * setup.needed_headroom, |bytes| bytes.0);
+                setup.credit_buffer = (credits.has(end) && credits.has(peer)).then_some(buffer);
+                for (rule, _) in fabric
+                    .port
+                    .iter()
+                    .zip(&overridden)
+                    .filter(|(_, ends)| ends.binary_search(&end).is_ok())
+                {
+                    setup.apply(rule, topology.cable(end).rate);
+                }
+                list.push(setup);
+            }
+            let known = recent.iter().find(|known| known[..] == list[..]).cloned();
+            ports
+                .by_node
+                .push(known.clone().unwrap_or_else(|| list[..].into()));
+            if known.is_none() {
+                topology
+                    .ends(node)
+                    .try_for_each(|end| ports.check(fabric, topology, end))?;
+                recent.truncate(RECENT_LISTS - 1);
+                recent.push_front(Arc::clone(&ports.by_node[node as usize]));
+            }
             let pool = ports.pool(fabric, topology, lanes, node)?;
             ports.pools.push(pool);
         }
@@ -128,76 +152,6 @@ impl Ports {
 
     pub fn of_node(&self, node: NodeId) -> &[PortSetup] {
         &self.by_node[node as usize]
-    }
-
-    fn get_mut(&mut self, end: End) -> &mut PortSetup {
-        &mut self.by_node[end.node as usize][usize::from(end.port)]
-    }
-
-    /// The ends of the links that have a feature on both sides. The rest are noted as mismatches.
-    fn agree(
-        &mut self,
-        topology: &Topology,
-        selector: &Selector<'_>,
-        feature: &'static str,
-        key: &'static str,
-        placement: &Placement,
-    ) -> Keyed<Vec<End>> {
-        let ends = placement
-            .ends(topology, selector)
-            .map_err(|error| (key.to_owned(), error))?;
-        let (agreed, alone): (Vec<End>, _) = ends
-            .iter()
-            .partition(|&&end| ends.binary_search(&topology.port(end).peer).is_ok());
-        if !alone.is_empty() {
-            self.mismatches.push(Mismatch {
-                feature,
-                key,
-                ends: alone,
-            });
-        }
-        Ok(agreed)
-    }
-
-    fn apply_overrides(
-        &mut self,
-        fabric: &Fabric,
-        topology: &Topology,
-        selector: &Selector<'_>,
-    ) -> Keyed<()> {
-        for (index, rule) in fabric.port.iter().enumerate() {
-            let mut ends = selector
-                .ends(rule.at.as_deref().unwrap_or("*"))
-                .map_err(|error| (format!("port.{index}.at"), error))?;
-            ends.retain(|&end| {
-                rule.rate
-                    .is_none_or(|rate| rate == topology.cable(end).rate)
-            });
-            if ends.is_empty() {
-                let error = Error::input(
-                    "no port runs at this rate",
-                    "correct the rate, or remove the entry",
-                );
-                return Err((format!("port.{index}.rate"), error));
-            }
-            for end in ends {
-                let rate = topology.cable(end).rate;
-                let setup = self.get_mut(end);
-                if let Some(marking) = &mut setup.marking {
-                    marking.kmin = rule.kmin.map_or(marking.kmin, |depth| depth.at(rate));
-                    marking.kmax = rule.kmax.map_or(marking.kmax, |depth| depth.at(rate));
-                    marking.pmax = rule.pmax.unwrap_or(marking.pmax);
-                }
-                setup.queue_limit = rule
-                    .queue_limit
-                    .map_or(setup.queue_limit, |depth| depth.at(rate));
-                setup.headroom = rule.headroom.map_or(setup.headroom, |bytes| bytes.0);
-                setup.credit_buffer = setup
-                    .credit_buffer
-                    .map(|own| rule.credit_buffer.map_or(own, |bytes| bytes.0));
-            }
-        }
-        Ok(())
     }
 
     fn check(&self, fabric: &Fabric, topology: &Topology, end: End) -> Keyed<()> {
@@ -274,6 +228,91 @@ impl Ports {
                 )
             })
     }
+}
+
+impl PortSetup {
+    fn apply(&mut self, rule: &port_override::Entry, rate: Rate) {
+        if let Some(marking) = &mut self.marking {
+            marking.kmin = rule.kmin.map_or(marking.kmin, |depth| depth.at(rate));
+            marking.kmax = rule.kmax.map_or(marking.kmax, |depth| depth.at(rate));
+            marking.pmax = rule.pmax.unwrap_or(marking.pmax);
+        }
+        self.queue_limit = rule
+            .queue_limit
+            .map_or(self.queue_limit, |depth| depth.at(rate));
+        self.headroom = rule.headroom.map_or(self.headroom, |bytes| bytes.0);
+        self.credit_buffer = self
+            .credit_buffer
+            .map(|own| rule.credit_buffer.map_or(own, |bytes| bytes.0));
+    }
+}
+
+/// The ports that have a feature.
+enum Placed {
+    Everywhere(bool),
+    /// These ends, in order.
+    At(Vec<End>),
+}
+
+impl Placed {
+    /// Notes the links on which only one end has the feature.
+    fn new(
+        topology: &Topology,
+        selector: &Selector<'_>,
+        (feature, key): (&'static str, &'static str),
+        placement: &Placement,
+        mismatches: &mut Vec<Mismatch>,
+    ) -> Keyed<Self> {
+        if let Placement::Everywhere(is_on) = placement {
+            return Ok(Self::Everywhere(*is_on));
+        }
+        let ends = placement
+            .ends(topology, selector)
+            .map_err(|error| (key.to_owned(), error))?;
+        let is_alone = |end: &End| ends.binary_search(&topology.port(*end).peer).is_err();
+        let alone: Vec<_> = ends.iter().copied().filter(is_alone).collect();
+        if !alone.is_empty() {
+            mismatches.push(Mismatch {
+                feature,
+                key,
+                ends: alone,
+            });
+        }
+        Ok(Self::At(ends))
+    }
+
+    fn has(&self, end: End) -> bool {
+        match self {
+            Self::Everywhere(is_on) => *is_on,
+            Self::At(ends) => ends.binary_search(&end).is_ok(),
+        }
+    }
+}
+
+/// The ends that each `[[fabric.port]]` applies to, in order.
+fn overridden_ends(
+    fabric: &Fabric,
+    topology: &Topology,
+    selector: &Selector<'_>,
+) -> Keyed<Vec<Vec<End>>> {
+    let ends_of = |(index, rule): (usize, &port_override::Entry)| {
+        let ends = selector.ends(rule.at.as_deref().unwrap_or("*"));
+        let mut ends = ends.map_err(|error| (format!("port.{index}.at"), error))?;
+        ends.retain(|&end| {
+            rule.rate
+                .is_none_or(|rate| rate == topology.cable(end).rate)
+        });
+        if ends.is_empty() {
+            let error = Error::input(
+                "no port runs at this rate",
+                "correct the rate, or remove the entry",
+            );
+            return Err((format!("port.{index}.rate"), error));
+        }
+        ends.sort_unstable();
+        Ok(ends)
+    };
+    fabric.port.iter().enumerate().map(ends_of).collect()
 }
 
 /// The bytes of a switch's buffer that PFC keeps for these inputs.

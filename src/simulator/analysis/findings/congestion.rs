@@ -325,7 +325,7 @@ pub(super) fn calm(attribution: &Attribution<'_>, hotspots: &[Hotspot]) -> Optio
 /// A link that is slower than its senders' own counts in their ideal time, so they lose nothing to it. It still limits them.
 fn slow_output(run: &Analysis) -> Option<Finding> {
     let (plan, topology) = (&run.plan, &run.plan.topology);
-    let ends = topology.links.iter().flat_map(|link| link.ends);
+    let ends = run.active_ports();
     let port = ends
         .filter(|end| !topology.node(end.node).is_host())
         .max_by_key(|&end| run.busy_time(end))?;

@@ -133,12 +133,6 @@ impl<'t> Tiers<'t> {
 }
 
 impl Analysis {
-    /// The time that a port would take to send its bytes at its full rate.
-    pub(super) fn busy_time(&self, end: End) -> Span {
-        let rate = self.plan.topology.cable(end).rate;
-        rate.time_for(self.record.port(end).bytes)
-    }
-
     /// A port's utilisation in a stretch of time. It is `None` if that is too short for the samples to tell.
     pub(super) fn utilisation_during(&self, end: End, during: Range<Time>) -> Option<f64> {
         let width = self.bin_width();

@@ -18,6 +18,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 pub(super) use inbox::{Inbox, Key, Upcoming};
 pub(super) use outbox::{Chunk, Outbox};
 
+use super::builder::Builder;
 use super::node::Node;
 use super::{Control, Stop};
 use crate::shared::error::{Error, Result};
@@ -31,7 +32,8 @@ use worker::Worker;
 
 /// The nodes when the run has stopped.
 pub(super) struct FinalState<'p> {
-    pub nodes: Vec<Node<'p>>,
+    /// A node that was never needed is `None`.
+    pub nodes: Vec<Option<Node<'p>>>,
     pub stop: Stop,
     /// Transport packets still on a wire.
     pub in_flight: u64,
@@ -100,11 +102,12 @@ impl Exchange {
     }
 }
 
-struct Shared<'a> {
+struct Shared<'a, 'p> {
+    builder: &'a Builder<'p>,
     exchanges: [Exchange; 2],
     barrier: Barrier,
-    /// Each node's thread, and its index among that thread's nodes.
-    homes: Vec<(u32, u32)>,
+    /// Each node's thread.
+    owners: Vec<u32>,
     window: Span,
     limit: Time,
     flows: usize,
@@ -113,7 +116,7 @@ struct Shared<'a> {
 
 pub(super) fn run<'p>(
     plan: &Plan,
-    nodes: Vec<Node<'p>>,
+    (builder, nodes): (&Builder<'p>, Vec<Option<Node<'p>>>),
     window: Span,
     threads: usize,
     control: &Control,
@@ -121,12 +124,11 @@ pub(super) fn run<'p>(
     let threads = threads.clamp(1, nodes.len());
     let mut workers: Vec<_> = (0..threads).map(|_| Worker::new(nodes.len())).collect();
     let owners = partition::assign(&plan.topology, threads);
-    let homes = nodes
-        .into_iter()
-        .zip(owners)
-        .zip(0..)
-        .map(|((node, owner), id)| (owner, workers[owner as usize].adopt(id, node)))
-        .collect();
+    for ((node, &owner), id) in nodes.into_iter().zip(&owners).zip(0..) {
+        if let Some(node) = node {
+            workers[owner as usize].adopt(id, node);
+        }
+    }
     let exchange = || Exchange {
         mail: (0..threads)
             .map(|_| (0..threads).map(|_| Mutex::default()).collect())
@@ -138,7 +140,8 @@ pub(super) fn run<'p>(
     let shared = &Shared {
         exchanges: [exchange(), exchange()],
         barrier: Barrier::new(threads),
-        homes,
+        builder,
+        owners,
         window,
         limit: plan.time_limit,
         flows: plan.workload.flows.len(),
@@ -164,12 +167,10 @@ pub(super) fn run<'p>(
     })?;
 
     let in_flight = workers.iter().map(Worker::in_flight).sum();
-    let mut owned: Vec<_> = workers.into_iter().map(Worker::into_nodes).collect();
-    let nodes = shared
-        .homes
-        .iter()
-        .filter_map(|&(owner, _)| owned[owner as usize].next())
-        .collect();
+    let mut nodes: Vec<_> = shared.owners.iter().map(|_| None).collect();
+    for (id, node) in workers.into_iter().flat_map(Worker::into_nodes) {
+        nodes[id as usize] = Some(node);
+    }
     Ok(FinalState {
         nodes,
         stop,
@@ -177,7 +178,7 @@ pub(super) fn run<'p>(
     })
 }
 
-fn work(worker: &mut Worker<'_>, index: usize, shared: &Shared<'_>) -> Stop {
+fn work<'p>(worker: &mut Worker<'p>, index: usize, shared: &Shared<'_, 'p>) -> Stop {
     let _guard = shared.barrier.abandon_on_panic();
     let mut sorted: Vec<Vec<AddressedChunk>> = shared.exchanges[0]
         .mail
@@ -191,8 +192,7 @@ fn work(worker: &mut Worker<'_>, index: usize, shared: &Shared<'_>) -> Stop {
         exchange.progress[index][0].store(before.bytes, Relaxed);
         exchange.progress[index][1].store(before.trimmed, Relaxed);
         for (node, chunk) in worker.out.collect() {
-            let (owner, slot) = shared.homes[node as usize];
-            sorted[owner as usize].push((slot, chunk));
+            sorted[shared.owners[node as usize] as usize].push((node, chunk));
         }
         for (owner, chunks) in sorted
             .iter_mut()
@@ -210,13 +210,13 @@ fn work(worker: &mut Worker<'_>, index: usize, shared: &Shared<'_>) -> Stop {
             break;
         }
 
-        worker.deliver(&mut sorted[index]);
+        worker.deliver(&mut sorted[index], shared.builder);
         for (_, chunks) in exchange.mail[index]
             .iter()
             .enumerate()
             .filter(|(sender, _)| *sender != index)
         {
-            worker.deliver(&mut lock(chunks));
+            worker.deliver(&mut lock(chunks), shared.builder);
         }
         let start = Time(
             exchange

@@ -16,8 +16,12 @@ type Event = (Time, usize, Option<(PortId, usize)>);
 
 pub(in crate::simulator::packet_engine) fn run<'p>(
     plan: &Plan,
-    mut nodes: Vec<Node<'p>>,
+    nodes: Vec<Option<Node<'p>>>,
 ) -> FinalState<'p> {
+    let mut nodes: Vec<_> = nodes
+        .into_iter()
+        .map(|node| node.expect("all nodes are made at the start"))
+        .collect();
     let limit = plan.time_limit;
     let mut watch = LivelockWatch::new(plan.workload.flows.len());
     let mut events: BinaryHeap<Reverse<Event>> = nodes
@@ -66,7 +70,7 @@ pub(in crate::simulator::packet_engine) fn run<'p>(
         .filter(|(_, packet)| packet.is_forwarded())
         .count() as u64;
     FinalState {
-        nodes,
+        nodes: nodes.into_iter().map(Some).collect(),
         stop,
         in_flight,
     }

@@ -8,6 +8,7 @@ use super::outbox::{AddressedChunk, CHUNK, Chunk, Outbox};
 use crate::shared::cache::{Depth, prefetch};
 use crate::shared::topology::{End, NodeId};
 use crate::shared::units::Time;
+use crate::simulator::packet_engine::builder::Builder;
 use crate::simulator::packet_engine::link::Store;
 use crate::simulator::packet_engine::node::{Actor, FEW_ARRIVALS, Node};
 use crate::simulator::packet_engine::packet::Arrival;
@@ -15,6 +16,7 @@ use crate::simulator::packet_engine::switch::Batch;
 
 /// Arrivals further off than this many windows are put aside, not looked at again in every window.
 const NEAR_WINDOWS: u64 = 3;
+const ABSENT: u32 = u32::MAX;
 
 struct Slot<'p> {
     id: NodeId,
@@ -30,6 +32,8 @@ struct Slot<'p> {
 
 pub(super) struct Worker<'p> {
     slots: Vec<Slot<'p>>,
+    /// Each node's place in `slots`, or [`ABSENT`].
+    slot_of: Vec<u32>,
     pub out: Outbox,
     /// The nodes to visit in the next window.
     due: Vec<u32>,
@@ -56,6 +60,7 @@ impl<'p> Worker<'p> {
     pub fn new(all_nodes: usize) -> Self {
         Self {
             slots: Vec::new(),
+            slot_of: vec![ABSENT; all_nodes],
             out: Outbox::new(all_nodes),
             due: Vec::new(),
             is_due: Vec::new(),
@@ -70,6 +75,7 @@ impl<'p> Worker<'p> {
     pub fn adopt(&mut self, id: NodeId, node: Node<'p>) -> u32 {
         let index = self.slots.len() as u32;
         let wake = node.next_timer();
+        self.slot_of[id as usize] = index;
         self.slots.push(Slot {
             id,
             node,
@@ -84,12 +90,14 @@ impl<'p> Worker<'p> {
         index
     }
 
-    pub fn into_nodes(self) -> impl Iterator<Item = Node<'p>> {
+    pub fn into_nodes(self) -> impl Iterator<Item = (NodeId, Node<'p>)> {
         let store = self.scratch.store;
-        self.slots.into_iter().map(move |Slot { mut node, .. }| {
-            node.links_mut().take_packets_from(&store);
-            node
-        })
+        self.slots
+            .into_iter()
+            .map(move |Slot { id, mut node, .. }| {
+                node.links_mut().take_packets_from(&store);
+                (id, node)
+            })
     }
 
     pub fn in_flight(&self) -> u64 {
@@ -123,8 +131,12 @@ impl<'p> Worker<'p> {
         self.out.earliest.min(self.earliest_due).min(sleeper)
     }
 
-    pub fn deliver(&mut self, chunks: &mut Vec<AddressedChunk>) {
-        for (index, chunk) in chunks.drain(..) {
+    pub fn deliver(&mut self, chunks: &mut Vec<AddressedChunk>, builder: &Builder<'p>) {
+        for (node, chunk) in chunks.drain(..) {
+            let index = match self.slot_of[node as usize] {
+                ABSENT => self.adopt(node, builder.idle_node(node)),
+                index => index,
+            };
             self.slots[index as usize].mail.push(chunk);
             self.make_due(index);
         }

@@ -12,6 +12,8 @@ const MAX_BINS: usize = 512;
 const MIN_BINS: usize = 64;
 /// The samples of all ports together, unless that leaves fewer than `MIN_BINS` each.
 const SAMPLE_BUDGET: usize = 1 << 18;
+/// Beyond this many ports, each has only this many bins, or they would take gigabytes.
+const HUGE_FABRIC: (usize, usize) = (1 << 20, 16);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Sample {
@@ -45,6 +47,10 @@ pub(crate) struct Timeline {
 impl Timeline {
     pub fn bin_width(&self) -> Span {
         Span(1 << self.width_bits)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.samples.is_empty() && self.monitored.is_empty()
     }
 
     /// Bins past a node's last are empty.
@@ -84,7 +90,13 @@ pub(super) struct Probe {
 
 impl Probe {
     pub fn new(ports_in_fabric: usize, least_duration: Span, watches: Vec<Watch>) -> Self {
-        let bins = (SAMPLE_BUDGET / ports_in_fabric).clamp(MIN_BINS, MAX_BINS);
+        let (huge, fewest) = HUGE_FABRIC;
+        let least = if ports_in_fabric > huge {
+            fewest
+        } else {
+            MIN_BINS
+        };
+        let bins = (SAMPLE_BUDGET / ports_in_fabric).clamp(least, MAX_BINS);
         // Starting near the final width saves taking samples that would only be merged.
         let width_bits = (least_duration.0 / bins as u64)
             .max(1 << MIN_WIDTH_BITS)

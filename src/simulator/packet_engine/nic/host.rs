@@ -4,8 +4,9 @@ use super::{CompletionError, FlowCounters};
 use crate::shared::cache::Depth;
 use crate::shared::topology::NodeId;
 use crate::shared::units::{ByteTime, Rate, Span, Time};
+use crate::simulator::packet_engine::builder::FlowTable;
 use crate::simulator::packet_engine::config::NicConfig;
-use crate::simulator::packet_engine::engine::Inbox;
+use crate::simulator::packet_engine::engine::{Inbox, lock};
 use crate::simulator::packet_engine::extension::Extensions;
 use crate::simulator::packet_engine::packet::{BLOCKED_UNIT, Packet};
 use crate::simulator::ranks::Completion;
@@ -82,7 +83,8 @@ pub(super) struct Host<'p> {
     pub(super) since_posted: Span,
     pub(super) signals: Vec<TriggerId>,
     pub(super) completions: Vec<Completion>,
-    pub(super) closed_flows: Vec<FlowCounters>,
+    pub(super) flows: FlowTable,
+    pub(super) failed_flows: Vec<FlowCounters>,
     pub(super) newly_placed: u64,
     pub(super) last_progress: Time,
     /// The pace of the port being served.
@@ -189,6 +191,10 @@ impl Host<'_> {
 
     /// Hands over counters to which nothing more will be added.
     pub fn close(&mut self, counters: FlowCounters) {
-        self.closed_flows.push(counters);
+        // Both ends of a flow may fail, and which counts must not depend on the order in which threads come here.
+        match counters.failed {
+            Some(_) => self.failed_flows.push(counters),
+            None => lock(&self.flows)[counters.flow as usize].absorb(counters),
+        }
     }
 }

@@ -22,6 +22,7 @@ pub(super) use sizes::{host_delay, shape, small_message};
 pub(crate) use tcp::{TcpAck, TcpSegment};
 pub(crate) use uet::UetHeader;
 
+use super::builder::FlowTable;
 use super::config::{NicConfig, TransportKind};
 use super::engine::{Inbox, Outbox};
 use super::link::{DropCause, Links};
@@ -57,6 +58,7 @@ pub(super) struct HostSetup<'p> {
     /// The flows that start by the clock.
     pub starts: Vec<(Time, FlowId)>,
     pub gpu: Option<Gpu<'p>>,
+    pub flows: FlowTable,
 }
 
 /// The transport of one port and queue, made when the first flow needs it.
@@ -98,6 +100,7 @@ impl<'p> Nic<'p> {
             ports,
             starts,
             gpu,
+            flows,
         } = setup;
         let host = Host {
             config,
@@ -106,7 +109,8 @@ impl<'p> Nic<'p> {
             extensions: links.extensions.share(),
             signals: Vec::new(),
             completions: Vec::new(),
-            closed_flows: Vec::new(),
+            flows,
+            failed_flows: Vec::new(),
             newly_placed: 0,
             cpu: Cpu::default(),
             since_posted: Span::ZERO,
@@ -159,7 +163,7 @@ impl<'p> Nic<'p> {
             .for_each(|slot| slot.transport.prefetch_for(inbox));
     }
 
-    /// Gives the counters of every flow, the time at which payload last arrived or a flow ended, and the CPU time taken.
+    /// Gives the counters of the flows that failed here, the time at which payload last arrived or a flow ended, and the CPU time taken.
     pub fn finish(&mut self) -> (Vec<FlowCounters>, Time, Cpu) {
         self.transports
             .iter_mut()
@@ -168,7 +172,7 @@ impl<'p> Nic<'p> {
         let is_own = |flow| config.flow(flow).source == self.node;
         self.links.keep_readings(config.monitors.readings(is_own));
         (
-            std::mem::take(&mut self.host.closed_flows),
+            std::mem::take(&mut self.host.failed_flows),
             self.host.last_progress,
             self.host.cpu,
         )

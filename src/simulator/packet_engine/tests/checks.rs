@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use super::draft::Promise;
 use crate::shared::units::Span;
+use crate::simulator::packet_engine::builder::Builder;
 use crate::simulator::packet_engine::config::NicConfig;
-use crate::simulator::packet_engine::{Control, Record, Stop, engine, ideal, node};
+use crate::simulator::packet_engine::{Control, Record, Stop, engine, ideal};
 use crate::simulator::scenario::Plan;
 
 /// Hundreds of times what any of these runs needs.
@@ -63,6 +64,7 @@ fn run(plan: &Plan, threads: usize, shortening: u64) -> Record {
     let control = &Control::default();
     let nics = &NicConfig::new(plan);
     let (done, waiting) = channel::<()>();
+    let builder = &Builder::new(plan, nics);
     let state = std::thread::scope(|scope| {
         scope.spawn(move || {
             if waiting.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout) {
@@ -71,16 +73,20 @@ fn run(plan: &Plan, threads: usize, shortening: u64) -> Record {
         });
         let _done = done;
         let window = (engine::lookahead(plan) / shortening).max(Span(1));
-        engine::run(plan, node::build(plan, nics), window, threads, control)
+        // Runs on several threads also make their nodes as late as they can.
+        let nodes = builder.first_nodes(threads > 1);
+        engine::run(plan, (builder, nodes), window, threads, control)
     });
     assert!(!control.is_interrupted(), "the run does not end");
-    Record::collect(plan, state.unwrap())
+    Record::collect(plan, &builder.flows, state.unwrap())
 }
 
 fn run_every_way(plan: &Plan) -> Record {
     let record = run(plan, 1, 1);
     let nics = &NicConfig::new(plan);
-    let reference = Record::collect(plan, engine::reference::run(plan, node::build(plan, nics)));
+    let builder = Builder::new(plan, nics);
+    let state = engine::reference::run(plan, builder.first_nodes(false));
+    let reference = Record::collect(plan, &builder.flows, state);
     assert!(record == reference, "the reference engine differs");
     for (threads, shortening) in [(1, 3), (2, 1), (3, 1)] {
         assert!(

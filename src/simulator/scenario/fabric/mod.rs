@@ -14,7 +14,7 @@ mod kind;
 pub(crate) mod layer2;
 mod multipath;
 pub(crate) mod pfc;
-mod port_override;
+pub(super) mod port_override;
 pub(super) mod presets;
 mod queue_pair;
 pub(super) mod rules;
