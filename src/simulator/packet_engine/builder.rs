@@ -86,7 +86,8 @@ impl<'p> Builder<'p> {
             );
             let acts_first =
                 !starts.is_empty() || !ranks.is_empty() || plan.faults.changes.contains_key(&node);
-            (acts_first || !is_lazy).then(|| self.build(node, starts, &ranks))
+            // One node is always made, so that even a run with no traffic has bins of time.
+            (acts_first || node == 0 || !is_lazy).then(|| self.build(node, starts, &ranks))
         };
         (0..plan.topology.nodes.len() as NodeId).map(node).collect()
     }

@@ -173,6 +173,9 @@ fn monitors_change_no_run() {
             .map(|plan| super::simulate(&plan, 1, &Default::default()).unwrap());
         for timeline in &mut watched.timelines {
             timeline.monitored.clear();
+            if timeline.is_empty() {
+                *timeline = Default::default();
+            }
         }
         assert!(watched == bare, "seed {seed}");
         compared += 1;
