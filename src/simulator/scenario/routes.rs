@@ -150,9 +150,10 @@ impl Routes {
     /// The ports that start a shortest path. Adaptive switches choose among them.
     #[inline(always)]
     pub fn choices(&self, node: NodeId, destination: NodeId) -> &[PortId] {
-        self.shortest
-            .as_ref()
-            .map_or(&[0], |shortest| shortest.choices(node, destination))
+        match &self.shortest {
+            Some(shortest) => shortest.choices(node, destination),
+            None => &[0],
+        }
     }
 
     /// The ports of a switch that lead equally well to a host. With tables, those to nodes as far from it.

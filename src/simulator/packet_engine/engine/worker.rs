@@ -314,6 +314,7 @@ impl Slot<'_> {
         self.node.links_mut().swap_store(store);
         match &mut self.node {
             Node::Switch(switch) => {
+                switch.links.prefetch_telemetry(&inbox);
                 let rest = switch.run_batches(inbox, upcoming, batch, out);
                 advance(&mut **switch, rest, out);
             }

@@ -3,10 +3,11 @@
 use super::impairment::Fate;
 use super::scheduler::members;
 use super::{DropCause, Links};
+use crate::shared::cache::prefetch;
 use crate::shared::congestion::interface::Hop;
 use crate::shared::topology::PortId;
 use crate::shared::units::{ByteTime, Time};
-use crate::simulator::packet_engine::engine::Outbox;
+use crate::simulator::packet_engine::engine::{Inbox, Outbox};
 use crate::simulator::packet_engine::packet::{Body, Packet};
 use crate::simulator::scenario::Change;
 
@@ -181,6 +182,21 @@ impl Links<'_> {
         self.review_blocked(now, id);
         if !is_plain {
             self.rearm(now, id);
+        }
+    }
+
+    /// Starts to load the places where this window's packets will get their telemetry, which another node wrote last.
+    #[inline]
+    pub fn prefetch_telemetry(&self, inbox: &Inbox<'_>) {
+        if self.telemetry_hops == 0 {
+            return;
+        }
+        let packets = inbox.keys.iter().map(|&key| &inbox.get(key).packet);
+        for packet in packets.filter(|packet| packet.is(Packet::DATA)) {
+            if let Some(mut extension) = self.extensions.of(packet) {
+                let room = extension.hops.spare_capacity_mut();
+                room.first().into_iter().for_each(prefetch);
+            }
         }
     }
 
