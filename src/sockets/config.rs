@@ -42,6 +42,8 @@ pub struct Faults {
     pub duplication: f64,
     /// The probability that up to three later packets overtake a packet. iWARP does not support it.
     pub reordering: f64,
+    /// The probability that a packet gets ECN's congestion mark. iWARP does not support it.
+    pub marking: f64,
 }
 
 /// The settings of a [`Device`](super::Device).
@@ -71,6 +73,9 @@ pub struct DeviceConfig {
     /// The keys with which Ultra Ethernet encrypts and authenticates every packet. Packets that
     /// fail the check are dropped.
     pub keys: Option<Keys>,
+    /// RoCE's congestion controller, by its name in a scenario. `None` takes `dcqcn`. Both ends
+    /// should have the same.
+    pub congestion_control: Option<String>,
 }
 
 impl DeviceConfig {
@@ -86,6 +91,7 @@ impl DeviceConfig {
             mpa_crc: false,
             profile: Profile::Hpc,
             keys: None,
+            congestion_control: None,
         }
     }
 }
@@ -111,4 +117,8 @@ pub struct Counters {
     pub unauthentic: u64,
     /// Ultra Ethernet packets that were authentic, but seen before or too old.
     pub replayed: u64,
+    /// Packets received with ECN's congestion mark.
+    pub marked: u64,
+    /// Congestion notifications received: RoCE's CNPs, and ACKs that echo a mark.
+    pub notified: u64,
 }

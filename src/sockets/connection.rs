@@ -6,8 +6,18 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::engine::{EventQueue, Handle, Nic, PendingRequest, invalid};
-use super::{Device, QueuePair, Service, State};
+use super::engine::{Backlog, Handle, Nic, PendingRequest, Proposal, invalid};
+use super::{ConnectionParameters, Device, QueuePair, Service, State};
+
+/// A set of ports, as in librdmacm.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum PortSpace {
+    /// Ports that take reliable connections.
+    Tcp,
+    /// Ports that answer with the address of a UD queue pair. Only RoCE has them.
+    Udp,
+}
 
 /// An event in the life of a connection.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,25 +45,40 @@ pub enum ConnectionEvent {
 #[derive(Debug)]
 pub struct Listener {
     handle: Arc<Handle>,
-    port: u16,
+    port: (PortSpace, u16),
 }
 
 /// A peer's request to connect. Dropping it rejects the request.
 #[derive(Debug)]
 pub struct ConnectRequest {
-    handle: Arc<Handle>,
-    pending: PendingRequest,
-    is_answered: bool,
+    pub(super) handle: Arc<Handle>,
+    pub(super) pending: PendingRequest,
+    pub(super) is_answered: bool,
 }
 
 impl Device {
     /// Listens on `port` at the device's address, where 0 takes any free port. RoCE's ports belong
     /// to its CM, and iWARP's are TCP ports.
     pub fn listen(&self, port: u16) -> io::Result<Listener> {
+        self.add_listener((PortSpace::Tcp, port), true)
+    }
+
+    /// Takes a port like [`Self::listen`], but rejects requests until [`Listener::start`].
+    pub fn bind(&self, space: PortSpace, port: u16) -> io::Result<Listener> {
+        self.add_listener((space, port), false)
+    }
+
+    fn add_listener(&self, wanted: (PortSpace, u16), is_open: bool) -> io::Result<Listener> {
         let mut engine = self.handle.lock();
         let (nic, driver) = engine.parts();
-        let port = driver.listen(nic, port)?;
-        nic.listeners.insert(port, EventQueue::default());
+        let port = (wanted.0, driver.listen(nic, wanted)?);
+        nic.listeners.insert(
+            port,
+            Backlog {
+                is_open,
+                ..Backlog::default()
+            },
+        );
         Ok(Listener {
             handle: self.handle.clone(),
             port,
@@ -64,14 +89,23 @@ impl Device {
 impl Listener {
     /// The port that peers connect to.
     pub fn port(&self) -> u16 {
-        self.port
+        self.port.1
+    }
+
+    /// Starts to take requests, and calls `handler` whenever one is added. It runs under the device's
+    /// lock, so it must not call the device.
+    pub fn start(&self, handler: impl FnMut() + Send + 'static) {
+        let mut engine = self.handle.lock();
+        let backlog = engine.nic.listeners.entry(self.port).or_default();
+        backlog.is_open = true;
+        backlog.requests.set_handler(Box::new(handler));
     }
 
     /// Returns the next connection request, or `None` after `timeout`.
     pub fn next_request(&self, timeout: Duration) -> Option<ConnectRequest> {
-        let pending = self
-            .handle
-            .sleep(timeout, |nic| nic.listeners.get_mut(&self.port)?.pop())?;
+        let pending = self.handle.sleep(timeout, |nic| {
+            nic.listeners.get_mut(&self.port)?.requests.pop()
+        })?;
         Some(ConnectRequest {
             handle: self.handle.clone(),
             pending,
@@ -88,6 +122,7 @@ impl Listener {
             .listeners
             .entry(self.port)
             .or_default()
+            .requests
             .descriptor()
     }
 }
@@ -96,12 +131,16 @@ impl Drop for Listener {
     fn drop(&mut self) {
         let mut engine = self.handle.lock();
         let (nic, driver) = engine.parts();
-        let mut waiting = nic.listeners.remove(&self.port).unwrap_or_default();
+        let mut waiting = nic
+            .listeners
+            .remove(&self.port)
+            .unwrap_or_default()
+            .requests;
         while let Some(pending) = waiting.pop() {
             // A rejection without private data cannot fail.
             let _ = driver.reject(nic, pending.id, &[]);
         }
-        driver.stop_listening(nic, self.port);
+        driver.stop_listening(nic, self.port.1);
     }
 }
 
@@ -113,7 +152,12 @@ impl ConnectRequest {
 
     /// The private data of the request. RoCE pads it with zeros to 56 bytes.
     pub fn private_data(&self) -> &[u8] {
-        &self.pending.private_data
+        &self.pending.parameters.private_data
+    }
+
+    /// What the peer has told of its end.
+    pub fn parameters(&self) -> &ConnectionParameters {
+        &self.pending.parameters
     }
 
     /// Accepts the request, and makes `pair` ready to send to the peer. The private data may have
@@ -124,8 +168,12 @@ impl ConnectRequest {
         }
         let mut engine = pair.handle.lock();
         let (nic, driver) = engine.parts();
-        check_unconnected(nic, pair.number())?;
-        driver.accept(nic, self.pending.id, pair.number(), private_data)?;
+        let mut proposal = propose(nic, pair.number(), private_data)?;
+        let ours = &mut proposal.parameters;
+        ours.responder_resources = ours
+            .responder_resources
+            .min(self.pending.parameters.initiator_depth);
+        driver.accept(nic, self.pending.id, proposal)?;
         self.is_answered = true;
         Ok(())
     }
@@ -136,6 +184,9 @@ impl ConnectRequest {
     }
 
     fn refuse(&mut self, private_data: &[u8]) -> io::Result<()> {
+        if self.is_answered {
+            return Err(invalid("the request has been accepted already"));
+        }
         let mut engine = self.handle.lock();
         let (nic, driver) = engine.parts();
         driver
@@ -152,7 +203,16 @@ impl Drop for ConnectRequest {
     }
 }
 
-fn check_unconnected(nic: &mut Nic, number: u32) -> io::Result<()> {
+fn propose(nic: &mut Nic, number: u32, private_data: &[u8]) -> io::Result<Proposal> {
+    check_unconnected(nic, number)?;
+    let (pair, shared) = nic.pair(number);
+    Ok(Proposal {
+        parameters: ConnectionParameters::of(pair, private_data, shared.secure_random.next()),
+        queue_pair: Some(number),
+    })
+}
+
+pub(super) fn check_unconnected(nic: &mut Nic, number: u32) -> io::Result<()> {
     match nic.pair(number).0 {
         pair if pair.service == Service::ReliableConnection && pair.state == State::Init => Ok(()),
         _ => Err(invalid(
@@ -178,9 +238,11 @@ impl QueuePair {
     pub fn start_connecting(&self, listener: SocketAddr, private_data: &[u8]) -> io::Result<()> {
         let mut engine = self.handle.lock();
         let (nic, driver) = engine.parts();
-        check_unconnected(nic, self.number())?;
+        let proposal = propose(nic, self.number(), private_data)?;
         nic.shared.check_family(listener)?;
-        driver.connect(nic, self.number(), listener, private_data)
+        driver
+            .connect(nic, (PortSpace::Tcp, listener), proposal)
+            .map(drop)
     }
 
     /// Ends a connection. The queue pair goes to its error state, and both ends get an event.

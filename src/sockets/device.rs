@@ -29,9 +29,14 @@ impl Device {
     pub fn open(config: DeviceConfig) -> io::Result<Self> {
         let faults = config.faults;
         let transport = config.transport;
-        if ![faults.loss, faults.duplication, faults.reordering]
-            .iter()
-            .all(|chance| (0.0..=1.0).contains(chance))
+        if ![
+            faults.loss,
+            faults.duplication,
+            faults.reordering,
+            faults.marking,
+        ]
+        .iter()
+        .all(|chance| (0.0..=1.0).contains(chance))
         {
             return Err(invalid("the chance of a fault must be from 0 to 1"));
         }
@@ -45,6 +50,9 @@ impl Device {
         }
         if config.keys.is_some() && transport != Transport::UltraEthernet {
             return Err(unsupported("only Ultra Ethernet has encryption"));
+        }
+        if config.congestion_control.is_some() && transport != Transport::Roce {
+            return Err(unsupported("only RoCE has a choice of congestion control"));
         }
         let (driver, address): (Box<dyn Driver>, _) = match transport {
             Transport::Roce => roce::open(&config)?,
@@ -91,6 +99,11 @@ impl Device {
             retransmitted: counters.retransmitted + engine.driver.kernel_retransmissions(),
             ..counters
         }
+    }
+
+    /// Calls `handler` once, when the device has sent its first packet. It must not call the device.
+    pub fn on_first_packet(&self, handler: impl FnOnce() + Send + 'static) {
+        self.handle.lock().nic.shared.on_first_packet = Some(Box::new(handler));
     }
 
     /// Replaces the keys of an Ultra Ethernet device that was opened with some, without disturbing its work.

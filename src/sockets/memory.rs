@@ -94,6 +94,18 @@ impl MemoryRegion {
         }
     }
 
+    /// Returns how many writes of Ultra Ethernet peers the region has taken. An atomic that fetches
+    /// nothing counts as one.
+    pub fn remote_writes(&self) -> u64 {
+        self.handle
+            .lock()
+            .nic
+            .shared
+            .regions
+            .remote_writes(self.key)
+            .map_or(0, |count| *count)
+    }
+
     /// Copies the region's bytes from `offset` on into `bytes`.
     ///
     /// # Panics

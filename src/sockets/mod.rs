@@ -1,6 +1,7 @@
 //! The transports on real sockets. The library exports this module as `verbs`.
 
 mod attributes;
+mod cm_id;
 mod config;
 mod connection;
 mod device;
@@ -16,11 +17,14 @@ mod uet;
 mod work;
 
 pub use attributes::{Access, Attributes, Destination, Service, State};
+pub use cm_id::{CmEvent, CmId, ConnectionParameters};
 pub use config::{Counters, DeviceConfig, Faults, Profile, Transport};
-pub use connection::{ConnectRequest, ConnectionEvent, Listener};
+pub use connection::{ConnectRequest, ConnectionEvent, Listener, PortSpace};
 pub use device::{Device, ProtectionDomain};
+#[cfg(feature = "cli")]
+pub(crate) use engine::after_exit::warn_after_exit;
 pub use memory::MemoryRegion;
-pub use queue_pair::{QueuePair, QueuePairConfig};
+pub use queue_pair::{AsyncEvent, QueuePair, QueuePairConfig};
 pub use queues::{CompletionQueue, SharedReceiveQueue};
 pub use uet::Keys;
 pub use work::{

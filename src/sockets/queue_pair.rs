@@ -7,8 +7,8 @@ use super::engine::{
     Handle, QpContext, ReceiveQueue, ReceiveWqe, SendWqe, full, invalid, unsupported,
 };
 use super::{
-    Attributes, CompletionQueue, Destination, ProtectionDomain, ReceiveRequest, SendRequest,
-    Service, SharedReceiveQueue, State,
+    Attributes, Completion, CompletionQueue, Destination, ProtectionDomain, ReceiveRequest,
+    SendRequest, Service, SharedReceiveQueue, State,
 };
 
 /// The default capacity of a send or receive queue, in work requests.
@@ -45,6 +45,20 @@ impl QueuePairConfig {
             shared_receives: None,
         }
     }
+}
+
+/// An asynchronous event of a queue pair: one that no completion reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum AsyncEvent {
+    /// On RoCE, a connection's first packet has come while it is only ready to receive.
+    CommunicationEstablished,
+    /// On RoCE, a peer's request broke the rights to memory, and the queue pair has failed.
+    AccessError,
+    /// On RoCE, a peer's request was invalid, and the queue pair has failed.
+    RequestError,
+    /// The queue pair has failed, and will take no more receives from its shared queue.
+    LastWqeReached,
 }
 
 /// A send queue and a receive queue. Dropping it disconnects, and discards its work requests and
@@ -114,6 +128,41 @@ impl QueuePair {
     /// The current attributes, which can be changed and passed to [`Self::modify`].
     pub fn attributes(&self) -> Attributes {
         self.with(|pair| pair.attributes)
+    }
+
+    /// Calls `handler` for each asynchronous event. It runs under the device's lock, so it must not call
+    /// the device.
+    pub fn on_async_event(&self, handler: impl FnMut(AsyncEvent) + Send + 'static) {
+        self.with(|pair| pair.async_handler = Some(Box::new(handler)));
+    }
+
+    /// Returns how many writes and how many reads of its peers an Ultra Ethernet queue pair has carried
+    /// out. An atomic is a read if it fetches, and else a write.
+    pub fn remote_accesses(&self) -> [u64; 2] {
+        self.with(|pair| pair.remote_accesses)
+    }
+
+    /// Finds the oldest Ultra Ethernet message that `request` would match, and describes it as a
+    /// completion. With `claims`, only a receive whose `claimed` is the completion's `id` can take it.
+    pub fn peek(
+        &self,
+        request: ReceiveRequest<'_>,
+        claims: bool,
+    ) -> io::Result<Option<Completion>> {
+        let mut engine = self.handle.lock();
+        engine.progress(true);
+        let (nic, driver) = engine.parts();
+        let (pair, shared) = nic.pair(self.number);
+        let receive = ReceiveWqe::new(&request, &shared.regions, pair.receives.domain)?;
+        driver.peek(nic, self.number, &receive, claims)
+    }
+
+    /// Withdraws an Ultra Ethernet receive that has matched no message, and returns whether there was
+    /// one with this `id`. It completes as flushed.
+    pub fn cancel_receive(&self, id: u64) -> io::Result<bool> {
+        let mut engine = self.handle.lock();
+        let (nic, driver) = engine.parts();
+        driver.cancel_receive(nic, self.number, id)
     }
 
     pub(super) fn with<T>(&self, look: impl FnOnce(&mut QpContext) -> T) -> T {
@@ -202,7 +251,11 @@ impl QueuePair {
             _ if pair.shared_receives.is_some() => {
                 Err(invalid("its receives come from a shared queue"))
             }
-            _ if !can_match && (request.tag.is_some() || request.from.is_some()) => {
+            _ if !can_match
+                && (request.tag.is_some()
+                    || request.from.is_some()
+                    || request.claimed.is_some()) =>
+            {
                 Err(unsupported("only Ultra Ethernet matches tags and senders"))
             }
             State::Reset => Err(invalid("the queue pair is in its reset state")),

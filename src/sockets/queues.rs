@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::engine::{CqContext, Handle, ReceiveQueue, ReceiveWqe, invalid};
+use super::engine::{CqContext, Handle, Nic, ReceiveQueue, ReceiveWqe, invalid};
 use super::{Completion, Device, ProtectionDomain, ReceiveRequest};
 
 /// A queue of work completions. It grows as needed, so it never overruns. A clone is the same
@@ -84,6 +84,17 @@ impl CompletionQueue {
         })
     }
 
+    /// Waits like [`Self::wait`], but leaves the completion in the queue. Returns whether there is one.
+    pub fn wait_for_any(&self, timeout: Duration) -> bool {
+        let has_entries = |nic: &mut Nic| {
+            nic.shared.completions[self.0.index]
+                .entries
+                .front()
+                .map(drop)
+        };
+        self.0.handle.wait(timeout, has_entries).is_some()
+    }
+
     /// Asks for one notification at the next completion or, with `solicited_only`, at the next
     /// completion error or solicited receive. Completions that are already in the queue cause none.
     pub fn arm(&self, solicited_only: bool) {
@@ -91,6 +102,21 @@ impl CompletionQueue {
         let armed = &mut engine.nic.shared.completions[self.0.index].armed;
         *armed = Some(armed.unwrap_or(true) && solicited_only);
         self.0.handle.wake_thread();
+    }
+
+    /// The number of completions that wait to be polled.
+    pub fn waiting(&self) -> usize {
+        self.0.handle.lock().nic.shared.completions[self.0.index]
+            .entries
+            .len()
+    }
+
+    /// Calls `handler` whenever a notification is added. It runs under the device's lock, so it must
+    /// not call the device.
+    pub fn on_notification(&self, handler: impl FnMut() + Send + 'static) {
+        self.0.handle.lock().nic.shared.completions[self.0.index]
+            .notifications
+            .set_handler(Box::new(handler));
     }
 
     /// Takes a pending notification, and returns whether there was one.
@@ -129,10 +155,17 @@ impl ProtectionDomain {
 }
 
 impl SharedReceiveQueue {
+    /// Calls `handler` once, when a message leaves fewer than `limit` receives posted. It replaces an
+    /// earlier one, and must not call the device.
+    pub fn arm(&self, limit: u32, handler: impl FnOnce() + Send + 'static) {
+        self.0.handle.lock().nic.shared.shared_receives[self.0.index].limit =
+            Some((limit, Box::new(handler)));
+    }
+
     /// Posts a receive. Its completion goes to the completion queue of the queue pair that consumes
     /// it.
     pub fn post_receive(&self, request: ReceiveRequest<'_>) -> io::Result<()> {
-        if request.tag.is_some() || request.from.is_some() {
+        if request.tag.is_some() || request.from.is_some() || request.claimed.is_some() {
             return Err(invalid("a shared receive matches no tag or sender"));
         }
         let shared = &mut self.0.handle.lock().nic.shared;

@@ -186,6 +186,8 @@ pub struct ReceiveRequest<'a> {
     pub ignored: u64,
     /// The only sender to match, on Ultra Ethernet.
     pub from: Option<Destination>,
+    /// The message to take in place of any that matches, from [`QueuePair::peek`](super::QueuePair::peek).
+    pub claimed: Option<u64>,
 }
 
 impl<'a> ReceiveRequest<'a> {
@@ -197,6 +199,7 @@ impl<'a> ReceiveRequest<'a> {
             tag: None,
             ignored: 0,
             from: None,
+            claimed: None,
         }
     }
 }

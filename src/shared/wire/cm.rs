@@ -37,7 +37,12 @@ pub(crate) struct Message {
     /// The GIDs of the sender and of the receiver.
     pub gids: [[u8; 16]; 2],
     pub source_port: u16,
+    /// The reason of a REJ, or the status of a SIDR_REP.
     pub reason: u16,
+    pub flow_control: bool,
+    pub shared_receives: bool,
+    /// The Q_Key that a SIDR_REP gives.
+    pub queue_key: u32,
     pub private_data: Vec<u8>,
 }
 
@@ -50,9 +55,16 @@ impl Message {
     pub const RTU: u16 = 0x14;
     pub const DREQ: u16 = 0x15;
     pub const DREP: u16 = 0x16;
+    /// Service ID resolution asks which UD queue pair serves a port.
+    pub const SIDR_REQ: u16 = 0x17;
+    pub const SIDR_REP: u16 = 0x18;
 
     /// The port space of reliable connections.
     pub const TCP_SERVICE: u64 = 0x0106 << 16;
+    /// The port space of UD services.
+    pub const UDP_SERVICE: u64 = 0x0111 << 16;
+    pub const SIDR_UNSUPPORTED: u16 = 1;
+    pub const SIDR_REJECT: u16 = 2;
     pub const INVALID_SERVICE_ID: u16 = 8;
     pub const INVALID_MTU: u16 = 26;
     pub const CONSUMER_REJECT: u16 = 28;
@@ -105,7 +117,7 @@ impl Message {
         bits.reserved(24);
         bits.exchange(5, ANSWER_TIMEOUT);
         bits.field(2, &mut self.transport);
-        bits.reserved(1);
+        bits.flag(&mut self.flow_control);
         bits.field(24, &mut self.psn);
         bits.exchange(5, ANSWER_TIMEOUT);
         bits.field(3, &mut self.retries);
@@ -114,7 +126,8 @@ impl Message {
         bits.reserved(1);
         bits.field(3, &mut self.not_ready_retries);
         bits.exchange(4, 15); // retries of these messages
-        bits.reserved(4);
+        bits.flag(&mut self.shared_receives);
+        bits.reserved(3);
         bits.exchange(32, PERMISSIVE_LIDS);
         self.gids.iter_mut().for_each(|gid| bits.octets(gid));
         bits.reserved(40);
@@ -122,7 +135,11 @@ impl Message {
         bits.reserved(8);
         bits.exchange(5, ACK_TIMEOUT);
         bits.reserved(3 + 44 * 8);
-        // The RDMA CM's own header repeats the addresses, with zeros before IPv4's.
+        self.rdma_cm_header(bits);
+    }
+
+    /// The RDMA CM's own header repeats the addresses, with zeros before IPv4's.
+    fn rdma_cm_header(&mut self, bits: &mut impl Bits) {
         let is_v4 = Ipv6Addr::from(self.gids[0]).to_ipv4_mapped().is_some();
         bits.exchange(16, if is_v4 { 0x40 } else { 0x60 });
         bits.field(16, &mut self.source_port);
@@ -141,10 +158,31 @@ impl Message {
         bits.field(8, &mut self.responder_resources);
         bits.field(8, &mut self.initiator_depth);
         bits.exchange(5, 15); // the delay of ACKs
-        bits.reserved(3);
+        bits.reserved(2);
+        bits.flag(&mut self.flow_control);
         bits.field(3, &mut self.not_ready_retries);
-        bits.reserved(5);
+        bits.flag(&mut self.shared_receives);
+        bits.reserved(4);
         bits.field(64, &mut self.guid);
+    }
+
+    fn resolution_request(&mut self, bits: &mut impl Bits) {
+        bits.field(32, &mut self.local_id);
+        bits.exchange(16, 0xffff); // the partition
+        bits.reserved(16);
+        bits.field(64, &mut self.service);
+        self.rdma_cm_header(bits);
+    }
+
+    fn resolution_reply(&mut self, bits: &mut impl Bits) {
+        bits.field(32, &mut self.remote_id);
+        bits.field(8, &mut self.reason);
+        bits.reserved(24);
+        bits.field(24, &mut self.queue_pair);
+        bits.reserved(8);
+        bits.field(64, &mut self.service);
+        bits.field(32, &mut self.queue_key);
+        bits.reserved(72 * 8);
     }
 }
 
@@ -155,6 +193,11 @@ impl Header for Message {
         bits.field(64, &mut self.transaction);
         bits.field(16, &mut self.kind);
         bits.reserved(48);
+        match self.kind {
+            Self::SIDR_REQ => return self.resolution_request(bits),
+            Self::SIDR_REP => return self.resolution_reply(bits),
+            _ => {}
+        }
         bits.field(32, &mut self.local_id);
         bits.field(32, &mut self.remote_id);
         match self.kind {

@@ -40,12 +40,18 @@ fn write_ip(header: Ip, bytes: &mut Vec<u8>) {
 pub(crate) fn write_udp(
     from: SocketAddr,
     to: SocketAddr,
-    id: u16,
+    (id, ecn): (u16, u8),
     payload: &[u8],
     bytes: &mut Vec<u8>,
 ) {
     let length = UDP_BYTES + payload.len();
-    write_ip(ip(from.ip(), to.ip(), UDP, id, length), bytes);
+    write_ip(
+        Ip {
+            ecn,
+            ..ip(from.ip(), to.ip(), UDP, id, length)
+        },
+        bytes,
+    );
     Udp {
         source_port: from.port(),
         destination_port: to.port(),
@@ -212,7 +218,7 @@ mod tests {
             let [from, to] = ends.map(|end| end.parse().unwrap());
             let mut datagram = [&packet[..], &icrc(from, to, id, &packet).to_le_bytes()].concat();
             let mut frame = Vec::new();
-            write_udp(from, to, id, &datagram, &mut frame);
+            write_udp(from, to, (id, 2), &datagram, &mut frame);
             let (covered, stored) = frame.split_last_chunk().unwrap();
             prop_assert_eq!(checksum::roce_icrc(covered, if is_v4 { 20 } else { 40 }), *stored);
             prop_assert_eq!(solve_icrc(from, to, guess, &datagram), Some(if is_v4 { id } else { guess }));

@@ -11,6 +11,8 @@ pub(in crate::sockets) struct EventQueue<T> {
     /// The eventfd is readable while the queue has items. It is made only when a caller asks for a
     /// descriptor.
     eventfd: Option<EventFd>,
+    /// The handler is called for each item that is added.
+    handler: Option<Box<dyn FnMut() + Send>>,
 }
 
 impl<T> Default for EventQueue<T> {
@@ -18,6 +20,7 @@ impl<T> Default for EventQueue<T> {
         Self {
             items: VecDeque::new(),
             eventfd: None,
+            handler: None,
         }
     }
 }
@@ -30,6 +33,11 @@ impl<T> EventQueue<T> {
     pub fn push(&mut self, item: T) {
         self.items.push_back(item);
         self.eventfd.iter().for_each(EventFd::signal);
+        self.handler.iter_mut().for_each(|handler| handler());
+    }
+
+    pub fn set_handler(&mut self, handler: Box<dyn FnMut() + Send>) {
+        self.handler = Some(handler);
     }
 
     pub fn pop(&mut self) -> Option<T> {

@@ -129,6 +129,7 @@ impl Handle {
         let nic = Nic {
             pairs: FxHashMap::default(),
             listeners: FxHashMap::default(),
+            handlers: FxHashMap::default(),
             shared,
         };
         let core = Arc::new(Core {
@@ -295,6 +296,9 @@ impl Drop for Guard<'_> {
         if let Some(tap) = &mut shared.tap {
             // The tap keeps its error, and `Device::flush_capture` reports it.
             let _ = tap.flush();
+        }
+        if let Some(handler) = shared.on_first_packet.take_if(|_| shared.counters.sent > 0) {
+            handler();
         }
         let has_events = std::mem::take(&mut shared.has_events) && *sleepers > 0;
         let is_stale =

@@ -1,5 +1,7 @@
 //! The state of a device, which is behind one lock, and what the drivers of its transports share.
 
+#[cfg(feature = "cli")]
+pub(super) mod after_exit;
 mod event_queue;
 mod handle;
 mod qp_context;
@@ -28,7 +30,8 @@ use self::secure_random::SecureRandom;
 use self::system::PollFd;
 pub(super) use self::tap::{Tap, TcpFlow};
 use super::{
-    Completion, Counters, Destination, DeviceConfig, Faults, Keys, Service, State, Status,
+    CmEvent, Completion, ConnectionEvent, ConnectionParameters, Counters, Destination,
+    DeviceConfig, Faults, Keys, PortSpace, Service, State, Status,
 };
 use crate::shared::units::Time;
 
@@ -107,26 +110,51 @@ pub(super) trait Driver: Send {
         Err(unsupported("only Ultra Ethernet has encryption"))
     }
 
-    fn listen(&mut self, _: &mut Nic, _port: u16) -> io::Result<u16> {
-        no_connections()
-    }
-    fn stop_listening(&mut self, _: &mut Nic, _port: u16) {}
-    fn connect(
+    fn peek(
         &mut self,
         _: &mut Nic,
         _number: u32,
-        _: SocketAddr,
-        _data: &[u8],
-    ) -> io::Result<()> {
+        _: &ReceiveWqe,
+        _claims: bool,
+    ) -> io::Result<Option<Completion>> {
+        Err(unsupported(
+            "only Ultra Ethernet keeps messages that have no receive",
+        ))
+    }
+    fn cancel_receive(&mut self, _: &mut Nic, _number: u32, _id: u64) -> io::Result<bool> {
+        Err(unsupported("only Ultra Ethernet can cancel a receive"))
+    }
+
+    fn listen(&mut self, _: &mut Nic, _port: (PortSpace, u16)) -> io::Result<u16> {
         no_connections()
     }
-    fn accept(&mut self, _: &mut Nic, _offer: u32, _number: u32, _data: &[u8]) -> io::Result<()> {
+    fn stop_listening(&mut self, _: &mut Nic, _port: u16) {}
+    /// Starts to connect, and returns the connection's id.
+    fn connect(&mut self, _: &mut Nic, _: (PortSpace, SocketAddr), _: Proposal) -> io::Result<u32> {
         no_connections()
     }
-    fn reject(&mut self, _: &mut Nic, _offer: u32, _data: &[u8]) -> io::Result<()> {
+    fn accept(&mut self, _: &mut Nic, _id: u32, _: Proposal) -> io::Result<()> {
         no_connections()
     }
+    fn reject(&mut self, _: &mut Nic, _id: u32, _data: &[u8]) -> io::Result<()> {
+        no_connections()
+    }
+    fn establish(&mut self, _: &mut Nic, _id: u32) {}
+    /// Disconnects a connection.
+    fn end(&mut self, _: &mut Nic, _id: u32) {}
+    /// Disconnects a connection whose owner is going away.
+    fn release(&mut self, nic: &mut Nic, id: u32) {
+        self.end(nic, id);
+    }
+    /// Disconnects a queue pair.
     fn disconnect(&mut self, _: &mut Nic, _number: u32) {}
+}
+
+/// Our side of a connection that is being set up.
+pub(super) struct Proposal {
+    pub parameters: ConnectionParameters,
+    /// The queue pair that the connection moves through its states.
+    pub queue_pair: Option<u32>,
 }
 
 /// A connection request that waits at a listener to be accepted or rejected.
@@ -134,13 +162,23 @@ pub(super) trait Driver: Send {
 pub(super) struct PendingRequest {
     pub id: u32,
     pub peer: SocketAddr,
-    pub private_data: Vec<u8>,
+    pub parameters: ConnectionParameters,
+}
+
+/// The requests at a bound port.
+#[derive(Default)]
+pub(super) struct Backlog {
+    /// Whether the port listens. Until then it rejects requests.
+    pub is_open: bool,
+    pub requests: EventQueue<PendingRequest>,
 }
 
 /// The software NIC as a driver sees it: queue pairs by number, listeners by port, and all else.
 pub(super) struct Nic {
     pub pairs: FxHashMap<u32, QpContext>,
-    pub listeners: FxHashMap<u16, EventQueue<PendingRequest>>,
+    pub listeners: FxHashMap<(PortSpace, u16), Backlog>,
+    /// The handler of each connection that has a `CmId`, by the connection's id.
+    pub handlers: FxHashMap<u32, Box<dyn FnMut(CmEvent) + Send>>,
     pub shared: Shared,
 }
 
@@ -166,13 +204,33 @@ impl Nic {
 
     /// Queues a request at a listener. Returns false if nobody listens on `port`, or its backlog is
     /// full.
-    pub fn queue_request(&mut self, port: u16, pending: PendingRequest) -> bool {
+    pub fn queue_request(&mut self, port: (PortSpace, u16), pending: PendingRequest) -> bool {
         let listener = self
             .listeners
             .get_mut(&port)
-            .filter(|listener| listener.len() < BACKLOG);
+            .filter(|it| it.is_open && it.requests.len() < BACKLOG);
         self.shared.has_events |= listener.is_some();
-        listener.map(|listener| listener.push(pending)).is_some()
+        listener.map(|it| it.requests.push(pending)).is_some()
+    }
+
+    /// Gives a connection's event to its handler or, without one, to its queue pair.
+    pub fn report(&mut self, id: u32, queue_pair: Option<u32>, event: CmEvent) {
+        if let Some(handler) = self.handlers.get_mut(&id) {
+            return handler(event);
+        }
+        let event = match event {
+            CmEvent::Established(theirs) => ConnectionEvent::Established {
+                private_data: theirs.unwrap_or_default().private_data,
+            },
+            CmEvent::Rejected { private_data, .. } => ConnectionEvent::Rejected { private_data },
+            CmEvent::Unreachable => ConnectionEvent::Unreachable,
+            CmEvent::Disconnected => ConnectionEvent::Disconnected,
+            CmEvent::Replied(_) | CmEvent::TimewaitExit => return,
+        };
+        if let Some(number) = queue_pair {
+            self.pair(number).0.events.push(event);
+            self.shared.has_events = true;
+        }
     }
 }
 
@@ -197,6 +255,7 @@ pub(super) struct Shared {
     pub counters: Counters,
     pub secure_random: SecureRandom,
     pub tap: Option<Tap>,
+    pub on_first_packet: Option<Box<dyn FnOnce() + Send>>,
     /// Set when a completion or a connection event has been queued, so that sleeping callers must
     /// be woken.
     pub has_events: bool,
@@ -226,6 +285,7 @@ impl Shared {
             counters: Counters::default(),
             secure_random: SecureRandom::default(),
             tap: config.capture.as_deref().map(Tap::create).transpose()?,
+            on_first_packet: None,
             has_events: false,
             poll_fds_changed: false,
             opened: Instant::now(),
@@ -248,8 +308,9 @@ impl Shared {
         self.serial
     }
 
+    /// Returns whether packets are dropped, duplicated or reordered on purpose.
     pub fn has_faults(&self) -> bool {
-        self.faults != Faults::default()
+        self.faults.loss + self.faults.duplication + self.faults.reordering > 0.0
     }
 
     pub fn check_family(&self, peer: SocketAddr) -> io::Result<()> {

@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::{EventQueue, IoVec, MIN_MTU, Nic, Regions, SgList, Shared, full, invalid};
 use crate::shared::transport::ib::Place;
 use crate::sockets::{
-    Access, Attributes, Completion, ConnectionEvent, Destination, Operation, ReceiveRequest,
-    Remote, SendRequest, Service, State, Status, Work,
+    Access, AsyncEvent, Attributes, Completion, ConnectionEvent, Destination, Operation,
+    ReceiveRequest, Remote, SendRequest, Service, State, Status, Work,
 };
 
 /// The most reads and atomics outstanding, which is as many as the InfiniBand responder remembers.
@@ -98,6 +98,7 @@ pub(in crate::sockets) struct ReceiveWqe {
     /// The tag to match, and the mask of its bits that are ignored.
     pub tag: Option<(u64, u64)>,
     pub from: Option<Destination>,
+    pub claimed: Option<u64>,
 }
 
 impl ReceiveWqe {
@@ -108,6 +109,7 @@ impl ReceiveWqe {
             buffer,
             tag: request.tag.map(|tag| (tag, request.ignored)),
             from: request.from,
+            claimed: request.claimed,
         })
     }
 }
@@ -117,6 +119,8 @@ pub(in crate::sockets) struct ReceiveQueue {
     pub domain: u32,
     pub depth: u32,
     waiting: VecDeque<ReceiveWqe>,
+    /// The armed limit of an SRQ, and the handler to call when fewer receives are left.
+    pub limit: Option<(u32, Box<dyn FnOnce() + Send>)>,
 }
 
 impl ReceiveQueue {
@@ -125,6 +129,7 @@ impl ReceiveQueue {
             domain,
             depth,
             waiting: VecDeque::new(),
+            limit: None,
         }
     }
 
@@ -155,6 +160,11 @@ pub(in crate::sockets) struct QpContext {
     /// The receive WQE that the transport is filling.
     pub receiving: Option<ReceiveWqe>,
     pub events: EventQueue<ConnectionEvent>,
+    pub async_handler: Option<Box<dyn FnMut(AsyncEvent) + Send>>,
+    /// The asynchronous events since the last reset, as each is raised only once.
+    raised: Vec<AsyncEvent>,
+    /// The peers' writes and reads that have been carried out.
+    pub remote_accesses: [u64; 2],
 }
 
 impl QpContext {
@@ -191,6 +201,9 @@ impl QpContext {
             shared_receives: None,
             receiving: None,
             events: EventQueue::default(),
+            async_handler: None,
+            raised: Vec::new(),
+            remote_accesses: [0; 2],
         }
     }
 
@@ -259,12 +272,14 @@ impl QpContext {
         let queue = self.shared_receives.map_or(&mut self.receives, |index| {
             &mut shared.shared_receives[index]
         });
-        Some(
-            self.receiving
-                .insert(queue.waiting.pop_front()?)
-                .buffer
-                .length,
-        )
+        let receive = queue.waiting.pop_front()?;
+        if let Some((_, handler)) = queue
+            .limit
+            .take_if(|(limit, _)| queue.waiting.len() < *limit as usize)
+        {
+            handler();
+        }
+        Some(self.receiving.insert(receive).buffer.length)
     }
 
     /// Returns the memory that a peer names, if both the region and the queue pair grant `needs`.
@@ -371,6 +386,18 @@ impl QpContext {
                 false,
             );
         }
+        if self.shared_receives.is_some() {
+            self.raise(AsyncEvent::LastWqeReached);
+        }
+    }
+
+    pub fn raise(&mut self, event: AsyncEvent) {
+        if !self.raised.contains(&event) {
+            self.raised.push(event);
+            self.async_handler
+                .iter_mut()
+                .for_each(|handler| handler(event));
+        }
     }
 
     pub fn flush(&mut self, shared: &mut Shared) {
@@ -382,16 +409,12 @@ impl QpContext {
         self.sends.clear();
         self.receives.waiting.clear();
         self.receiving = None;
+        self.raised.clear();
         while self.events.pop().is_some() {}
         for queue in [self.send_completions, self.receive_completions] {
             shared.completions[queue]
                 .entries
                 .retain(|entry| entry.queue_pair != self.address.queue_pair);
         }
-    }
-
-    pub fn push_event(&mut self, shared: &mut Shared, event: ConnectionEvent) {
-        self.events.push(event);
-        shared.has_events = true;
     }
 }

@@ -26,6 +26,8 @@ pub(in crate::sockets) struct Region {
     access: Access,
     /// The layout of the allocation, if the region owns its memory and must free it.
     layout: Option<Layout>,
+    /// The writes of Ultra Ethernet peers that have been carried out.
+    remote_writes: u64,
 }
 
 // SAFETY: the region owns the memory, or the caller of `register_foreign` lent it for use by any
@@ -46,6 +48,7 @@ impl Region {
                 address: 0,
                 access,
                 layout: Some(layout),
+                remote_writes: 0,
             }),
         }
     }
@@ -67,6 +70,7 @@ impl Region {
             address,
             access,
             layout: None,
+            remote_writes: 0,
         }
     }
 
@@ -209,6 +213,14 @@ impl Regions {
 
     pub fn remove(&mut self, key: u32) {
         self.0.remove(&key);
+    }
+
+    pub fn remote_writes(&mut self, key: u32) -> Option<&mut u64> {
+        self.0.get_mut(&key).map(|region| &mut region.remote_writes)
+    }
+
+    pub fn has(&self, key: u32) -> bool {
+        self.0.contains_key(&key)
     }
 
     /// Looks up a range that is in `domain` and grants `needs`. An empty range needs no valid key.

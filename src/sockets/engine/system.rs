@@ -183,16 +183,24 @@ pub(super) fn send_segments(
     )
 }
 
-/// Room for the control message of GRO, aligned as a `cmsghdr` must be.
+/// Room for the control messages of GRO and of the traffic class, aligned as a `cmsghdr` must be.
 #[repr(align(8))]
-struct ControlBuffer([u8; 32]);
+struct ControlBuffer([u8; 64]);
 
-/// Receives a GRO batch without blocking. Returns its sender, its total size and the size of each datagram.
-pub(super) fn receive_segments(
-    socket: &Socket,
-    buffer: &mut [u8],
-) -> Option<(SocketAddr, usize, usize)> {
-    let mut control = ControlBuffer([0; 32]);
+/// A GRO batch that has been received.
+pub(super) struct Batch {
+    pub from: SocketAddr,
+    pub bytes: usize,
+    /// The size in bytes of each datagram but the last.
+    pub segment: usize,
+    /// The ECN field, which all datagrams of a batch share.
+    pub ecn: u8,
+}
+
+/// Receives a GRO batch without blocking.
+pub(super) fn receive_segments(socket: &Socket, buffer: &mut [u8]) -> Option<Batch> {
+    const ECN_MASK: u8 = 3;
+    let mut control = ControlBuffer([0; 64]);
     let mut vectors = [IoSliceMut::new(buffer)];
     let message = recvmsg(
         socket.as_raw_fd(),
@@ -201,11 +209,21 @@ pub(super) fn receive_segments(
         MsgFlags::MSG_DONTWAIT,
     )
     .ok()?;
-    let segment = match message.cmsgs().ok()?.next() {
-        Some(ControlMessageOwned::UdpGroSegments(size)) => size as usize,
-        _ => message.bytes,
+    let mut batch = Batch {
+        from: socket_address(&message.address?)?,
+        bytes: message.bytes,
+        segment: message.bytes,
+        ecn: 0,
     };
-    Some((socket_address(&message.address?)?, message.bytes, segment))
+    for control in message.cmsgs().ok()? {
+        match control {
+            ControlMessageOwned::UdpGroSegments(size) => batch.segment = size as usize,
+            ControlMessageOwned::Ipv4Tos(class) => batch.ecn = class & ECN_MASK,
+            ControlMessageOwned::Ipv6TClass(class) => batch.ecn = class as u8 & ECN_MASK,
+            _ => {}
+        }
+    }
+    Some(batch)
 }
 
 /// Writes the pieces to a stream or, if `is_reading`, fills them from it. They must then be writable.

@@ -66,8 +66,8 @@ impl Tap {
         })
     }
 
-    pub fn udp(&mut self, from: SocketAddr, to: SocketAddr, id: u16, bytes: &[u8]) {
-        socket::write_udp(from, to, id, bytes, &mut self.frame);
+    pub fn udp(&mut self, from: SocketAddr, to: SocketAddr, id_and_ecn: (u16, u8), bytes: &[u8]) {
+        socket::write_udp(from, to, id_and_ecn, bytes, &mut self.frame);
         self.record();
     }
 

@@ -14,7 +14,10 @@ use super::system::{self, IpMtuDiscover, PollFd, UdpNoCheck6Rx};
 use super::{SecureRandom, Shared};
 use crate::shared::random::Random;
 use crate::shared::units::{Span, Time};
+use crate::shared::wire::ip::Ip;
 
+/// ECT(0), the ECN field of a packet that switches may mark.
+const ECN_CAPABLE: u8 = 2;
 /// The most bytes in a GSO batch, which must fit in one IP packet.
 const BATCH_BYTES: usize = 65_000;
 const BATCH_PACKETS: u16 = 64;
@@ -35,9 +38,13 @@ pub(in crate::sockets) fn bind(address: SocketAddr) -> io::Result<(UdpReceiver, 
         // On an unconnected socket that never fragments, Linux counts the IPv4 identification of a
         // batch from 0. The sender must know it, because the ICRC covers it.
         setsockopt(&socket, IpMtuDiscover, &libc::IP_PMTUDISC_DO)?;
+        socket.set_tos_v4(ECN_CAPABLE.into())?;
+        socket.set_recv_tos_v4(true)?;
     } else {
         // RoCE peers send no UDP checksum.
         setsockopt(&socket, UdpNoCheck6Rx, &true)?;
+        socket.set_tclass_v6(ECN_CAPABLE.into())?;
+        socket.set_recv_tclass_v6(true)?;
     }
     let can_batch = setsockopt(&socket, UdpGroSegment, &true).is_ok();
     let local = socket.local_addr()?.as_socket().unwrap_or(address);
@@ -49,6 +56,7 @@ pub(in crate::sockets) fn bind(address: SocketAddr) -> io::Result<(UdpReceiver, 
         unread: 0..0,
         segment: 0,
         index: 0,
+        ecn: 0,
         random: Random::new(SecureRandom::default().next_u64(), "faults", 0),
         held: Vec::new(),
         released: Vec::new(),
@@ -106,7 +114,12 @@ impl UdpSender {
         }
         debug_assert_eq!(self.bytes.len() - start, size);
         if let Some(tap) = &mut shared.tap {
-            tap.udp(self.local, to, self.count, &self.bytes[start..]);
+            tap.udp(
+                self.local,
+                to,
+                (self.count, ECN_CAPABLE),
+                &self.bytes[start..],
+            );
         }
         self.count += 1;
         shared.counters.sent += 1;
@@ -137,6 +150,8 @@ pub(in crate::sockets) struct Datagram<'a> {
     pub from: SocketAddr,
     /// The packet's index in the sender's batch, which is its likeliest IPv4 identification.
     pub index: u16,
+    /// The ECN field of its IP header.
+    pub ecn: u8,
     pub bytes: &'a mut [u8],
 }
 
@@ -145,6 +160,7 @@ pub(in crate::sockets) struct Datagram<'a> {
 struct Held {
     from: SocketAddr,
     index: u16,
+    ecn: u8,
     bytes: Vec<u8>,
     overtakers: u64,
     until: Time,
@@ -158,6 +174,7 @@ pub(in crate::sockets) struct UdpReceiver {
     unread: Range<usize>,
     segment: usize,
     index: u16,
+    ecn: u8,
     random: Random,
     held: Vec<Held>,
     released: Vec<u8>,
@@ -178,14 +195,13 @@ impl UdpReceiver {
 
     /// Reads a batch for [`Self::next`]. Returns false if the socket had none.
     pub fn refill(&mut self) -> bool {
-        let Some((from, length, segment)) =
-            system::receive_segments(&self.socket, &mut self.buffer)
-        else {
+        let Some(batch) = system::receive_segments(&self.socket, &mut self.buffer) else {
             return false;
         };
-        self.from = from;
-        self.unread = 0..length;
-        self.segment = segment.max(1);
+        self.from = batch.from;
+        self.unread = 0..batch.bytes;
+        self.segment = batch.segment.max(1);
+        self.ecn = batch.ecn;
         self.index = 0;
         true
     }
@@ -199,13 +215,19 @@ impl UdpReceiver {
                 .position(|held| held.overtakers == 0 || held.until <= now)
             {
                 let Held {
-                    from, index, bytes, ..
+                    from,
+                    index,
+                    ecn,
+                    bytes,
+                    ..
                 } = self.held.swap_remove(due);
                 self.released = bytes;
                 shared.counters.received += 1;
+                shared.counters.marked += u64::from(ecn == Ip::CONGESTION_EXPERIENCED);
                 return Some(Datagram {
                     from,
                     index,
+                    ecn,
                     bytes: &mut self.released,
                 });
             }
@@ -217,6 +239,14 @@ impl UdpReceiver {
             let range = self.unread.start..self.unread.end.min(self.unread.start + self.segment);
             self.unread.start = range.end;
             self.index = index + 1;
+            // Like a switch, fault injection marks only packets that allow it.
+            let is_marked =
+                faults.marking > 0.0 && self.ecn != 0 && self.random.chance(faults.marking);
+            let ecn = if is_marked {
+                Ip::CONGESTION_EXPERIENCED
+            } else {
+                self.ecn
+            };
             if shared.has_faults() {
                 if self.random.chance(faults.loss) {
                     continue;
@@ -226,6 +256,7 @@ impl UdpReceiver {
                 let copy = |overtakers| Held {
                     from,
                     index,
+                    ecn,
                     bytes: self.buffer[range.clone()].to_vec(),
                     overtakers,
                     until,
@@ -239,9 +270,11 @@ impl UdpReceiver {
                 }
             }
             shared.counters.received += 1;
+            shared.counters.marked += u64::from(ecn == Ip::CONGESTION_EXPERIENCED);
             return Some(Datagram {
                 from,
                 index,
+                ecn,
                 bytes: &mut self.buffer[range],
             });
         }

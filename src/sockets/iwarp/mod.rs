@@ -1,6 +1,7 @@
 //! iWARP over one TCP socket for each connection.
 
 mod channel;
+mod connection;
 mod session;
 
 use std::io;
@@ -11,20 +12,17 @@ use rustc_hash::FxHashMap;
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
 use self::channel::Channel;
-use self::session::Session;
+use self::connection::{Connection, Phase, rejection, reply};
 use super::engine::system::{self, PollFd};
 use super::engine::{
-    BACKLOG, Driver, Nic, PendingRequest, READ_DEPTH, SendWqe, Shared, check_private_data, invalid,
-    unsupported,
+    BACKLOG, Driver, Nic, Proposal, SendWqe, Shared, check_private_data, invalid, unsupported,
 };
-use super::{ConnectionEvent, Destination, DeviceConfig, Service, State, Status, Work};
+use super::{CmEvent, Destination, DeviceConfig, PortSpace, Service, State, Status, Work};
 use crate::shared::units::{Span, Time};
-use crate::shared::wire::iwarp::mpa::{MAX_PRIVATE_DATA, Parsed, Setup};
+use crate::shared::wire::iwarp::mpa::{MAX_PRIVATE_DATA, Setup};
 
 /// The time that a peer may take to answer a SYN, an RDMA read or a TCP segment.
 const PEER_TIMEOUT: Span = Span::millis(10_000);
-/// The time that a listener may take to answer an MPA request.
-const MPA_REPLY_TIMEOUT: Span = Span::millis(60_000);
 /// The most bytes of private data that are left beside the IRD and ORD of MPA revision 2.
 const PRIVATE_ROOM: usize = MAX_PRIVATE_DATA - 4;
 /// While a caller polls, listeners are checked at this interval. The progress thread checks them at
@@ -33,13 +31,11 @@ const ACCEPT_INTERVAL: Span = Span::micros(500);
 /// The wait before the next `accept`, when the process has no descriptor to spare.
 const ACCEPT_PAUSE: Span = Span::millis(50);
 const ACCEPTS_PER_TURN: usize = 64;
-/// One read of this size takes a whole MPA request or reply.
-const SETUP_READ_BYTES: usize = 1024;
 
 pub(super) fn open(config: &DeviceConfig) -> io::Result<(Box<dyn Driver>, SocketAddr)> {
-    if config.faults.duplication > 0.0 || config.faults.reordering > 0.0 {
+    if config.faults.duplication + config.faults.reordering + config.faults.marking > 0.0 {
         return Err(unsupported(
-            "TCP's segments can be dropped, but not duplicated or reordered",
+            "TCP's segments can be dropped, but not duplicated, reordered or marked",
         ));
     }
     if !matches!(config.mpa_revision, 1 | 2) || config.port.is_some() {
@@ -95,28 +91,6 @@ fn bound(address: SocketAddr, loss: f64) -> io::Result<Socket> {
     Ok(socket)
 }
 
-/// The state of a connection.
-enum Phase {
-    /// Our MPA request has been sent, or waits for the TCP handshake.
-    Requesting(Setup),
-    /// The listener on this port has accepted the TCP connection, and waits for the MPA request.
-    AwaitingRequest(u16),
-    /// The application has yet to accept or reject this MPA request.
-    AwaitingAccept(Setup),
-    Open(Box<Session>),
-    /// The backlog is sent, and then we wait for the peer to close. Closing with unread bytes would
-    /// send a TCP reset.
-    Closing,
-}
-
-struct Connection {
-    channel: Channel,
-    phase: Phase,
-    queue_pair: Option<u32>,
-    /// The time at which the current phase times out. An open session has its own deadline.
-    deadline: Time,
-}
-
 struct Iwarp {
     revision: u8,
     wants_crc: bool,
@@ -135,160 +109,10 @@ struct Iwarp {
     resent: u64,
 }
 
-impl Connection {
-    fn deadline(&self) -> Time {
-        if let Phase::Open(session) = &self.phase {
-            session.deadline()
-        } else {
-            self.deadline
-        }
-    }
-
-    fn poll_fd(&self) -> PollFd {
-        let (reads, has_more) = match &self.phase {
-            Phase::Open(session) => (!session.is_stalled(), session.can_transmit()),
-            Phase::AwaitingAccept(_) => (false, false),
-            _ => (true, false),
-        };
-        PollFd::new(
-            &self.channel.socket,
-            reads,
-            has_more || !self.channel.is_flushed(),
-        )
-    }
-
-    fn open(&mut self, nic: &mut Nic, number: u32, [ours, theirs]: [&Setup; 2], data: Vec<u8>) {
-        let (pair, shared) = nic.pair(number);
-        let depth = &mut pair.attributes.read_depth;
-        *depth = theirs.read_depths.map_or(*depth, |[inbound, _]| {
-            inbound.clamp(1, (*depth).into()) as u8
-        });
-        self.phase = Phase::Open(Box::new(Session::new(*depth, ours.crc || theirs.crc)));
-        pair.state = State::ReadyToSend;
-        pair.attributes.peer = Some(Destination::new(self.channel.peer, 0));
-        pair.push_event(shared, ConnectionEvent::Established { private_data: data });
-    }
-
-    /// Detaches the queue pair and starts to close. The oldest send completes with `status`.
-    fn close(&mut self, nic: &mut Nic, status: Status, event: ConnectionEvent) {
-        if let Some(number) = self.queue_pair.take() {
-            let (pair, shared) = nic.pair(number);
-            pair.fail(shared, status, Status::Flushed);
-            pair.push_event(shared, event);
-        }
-        self.phase = Phase::Closing;
-        self.deadline = nic.shared.now() + PEER_TIMEOUT;
-        nic.shared.poll_fds_changed = true;
-        self.channel.finish();
-    }
-
-    /// Does the work that is due. Returns false when the connection can be dropped.
-    fn advance(&mut self, nic: &mut Nic, id: u32, now: Time, is_polled: bool) -> bool {
-        match (&mut self.phase, self.queue_pair) {
-            (Phase::Open(session), Some(number)) => {
-                let (pair, shared) = nic.pair(number);
-                if let Err(status) =
-                    session.advance(&mut self.channel, pair, shared, now, is_polled)
-                {
-                    self.close(nic, status, ConnectionEvent::Disconnected);
-                }
-                true
-            }
-            (Phase::AwaitingAccept(_), _) => true,
-            (Phase::Requesting(_) | Phase::AwaitingRequest(_), _) => {
-                if let Err(event) = self.exchange_mpa_frames(nic, id, now) {
-                    self.close(nic, Status::Flushed, event);
-                    return self.channel.error.is_none();
-                }
-                true
-            }
-            _ => self.channel.drain(&mut nic.shared) && now < self.deadline,
-        }
-    }
-
-    fn exchange_mpa_frames(
-        &mut self,
-        nic: &mut Nic,
-        id: u32,
-        now: Time,
-    ) -> Result<(), ConnectionEvent> {
-        let refused = ConnectionEvent::Rejected {
-            private_data: Vec::new(),
-        };
-        if !self.channel.is_flushed() && self.channel.flush() {
-            self.deadline = now + MPA_REPLY_TIMEOUT;
-        }
-        self.channel.fill(&mut nic.shared, SETUP_READ_BYTES);
-        let (theirs, size) = match (Setup::parse(self.channel.unread()), self.channel.error) {
-            (Parsed::Whole(parsed), _) => parsed,
-            (Parsed::Incomplete, None) if now < self.deadline => return Ok(()),
-            (
-                Parsed::Incomplete,
-                Some(io::ErrorKind::ConnectionRefused | io::ErrorKind::UnexpectedEof),
-            ) => {
-                return Err(refused);
-            }
-            (Parsed::Incomplete, _) => return Err(ConnectionEvent::Unreachable),
-            (Parsed::Malformed, _) => {
-                nic.shared.counters.malformed += 1;
-                return Err(refused);
-            }
-        };
-        self.channel.consume(size);
-        nic.shared.poll_fds_changed = true;
-        let is_usable = !theirs.markers && matches!(theirs.revision, 1 | 2);
-        match (
-            std::mem::replace(&mut self.phase, Phase::Closing),
-            self.queue_pair,
-        ) {
-            (Phase::Requesting(ours), Some(number))
-                if theirs.is_reply && is_usable && !theirs.rejected =>
-            {
-                self.open(nic, number, [&ours, &theirs], theirs.private_data.clone());
-                // FPDUs may have arrived in the same read as the reply.
-                self.advance(nic, id, now, false);
-            }
-            (Phase::AwaitingRequest(port), _) if !theirs.is_reply => {
-                let pending = PendingRequest {
-                    id,
-                    peer: self.channel.peer,
-                    private_data: theirs.private_data.clone(),
-                };
-                if !(is_usable && nic.queue_request(port, pending)) {
-                    self.channel
-                        .send_setup(&mut nic.shared, &rejection(&theirs, &[]));
-                    return Err(refused);
-                }
-                self.phase = Phase::AwaitingAccept(theirs);
-                self.deadline = Time::NEVER;
-            }
-            _ => {
-                return Err(ConnectionEvent::Rejected {
-                    private_data: theirs.private_data,
-                });
-            }
-        }
-        Ok(())
-    }
-}
-
-fn reply(request: &Setup, read_depth: u8, data: &[u8]) -> Setup {
-    Setup {
-        is_reply: true,
-        crc: request.crc,
-        revision: request.revision.clamp(1, 2),
-        read_depths: request
-            .read_depths
-            .map(|[inbound, outbound]| [outbound, inbound.min(read_depth.into())]),
-        private_data: data.to_vec(),
-        ..Setup::default()
-    }
-}
-
-fn rejection(request: &Setup, data: &[u8]) -> Setup {
-    Setup {
-        rejected: true,
-        ..reply(request, 0, data)
+fn check_space(space: PortSpace) -> io::Result<()> {
+    match space {
+        PortSpace::Tcp => Ok(()),
+        PortSpace::Udp => Err(unsupported("iWARP has only reliable connections")),
     }
 }
 
@@ -299,11 +123,12 @@ impl Iwarp {
         channel: Channel,
         phase: Phase,
         queue_pair: Option<u32>,
-    ) {
+    ) -> u32 {
         let id = shared.next_serial();
         self.connections.insert(
             id,
             Connection {
+                id,
                 channel,
                 phase,
                 queue_pair,
@@ -312,6 +137,20 @@ impl Iwarp {
         );
         self.ids.extend(queue_pair.map(|number| (number, id)));
         shared.poll_fds_changed = true;
+        id
+    }
+
+    /// Returns the queue pair of a proposal, and gives it the read depth.
+    fn take_pair(&mut self, nic: &mut Nic, ours: &Proposal) -> io::Result<u32> {
+        check_private_data(&ours.parameters.private_data, PRIVATE_ROOM)?;
+        let number = ours
+            .queue_pair
+            .ok_or_else(|| invalid("an iWARP connection needs its queue pair"))?;
+        if self.connection_of(number).is_some() {
+            return Err(invalid("the queue pair is connecting already"));
+        }
+        nic.pair(number).0.attributes.read_depth = ours.parameters.initiator_depth.max(1);
+        Ok(number)
     }
 
     fn connection_of(&mut self, number: u32) -> Option<&mut Connection> {
@@ -392,7 +231,7 @@ impl Driver for Iwarp {
             && let Phase::Open(session) = &mut connection.phase
             && let Err(status) = session.transmit(&mut connection.channel, pair, shared)
         {
-            connection.close(nic, status, ConnectionEvent::Disconnected);
+            connection.close(nic, status, CmEvent::Disconnected);
         }
         Ok(())
     }
@@ -409,10 +248,10 @@ impl Driver for Iwarp {
             system::wait(&mut poll_fds, Duration::ZERO);
         }
         let mut poll_fds = poll_fds.iter();
-        self.connections.retain(|&id, connection| {
+        self.connections.retain(|_, connection| {
             let is_quiet =
                 poll_fds.next().is_some_and(|it| !it.is_ready()) && now < connection.deadline();
-            let lives = is_quiet || connection.advance(nic, id, now, is_polled);
+            let lives = is_quiet || connection.advance(nic, now, is_polled);
             if !lives {
                 self.resent += system::tcp_retransmissions(&connection.channel.socket);
                 nic.shared.poll_fds_changed = true;
@@ -451,7 +290,8 @@ impl Driver for Iwarp {
                 .sum::<u64>()
     }
 
-    fn listen(&mut self, nic: &mut Nic, port: u16) -> io::Result<u16> {
+    fn listen(&mut self, nic: &mut Nic, (space, port): (PortSpace, u16)) -> io::Result<u16> {
+        check_space(space)?;
         let socket = bound(
             SocketAddr::new(nic.shared.address.ip(), port),
             self.kernel_loss,
@@ -479,15 +319,13 @@ impl Driver for Iwarp {
     fn connect(
         &mut self,
         nic: &mut Nic,
-        number: u32,
-        listener: SocketAddr,
-        data: &[u8],
-    ) -> io::Result<()> {
-        check_private_data(data, PRIVATE_ROOM)?;
-        if self.connection_of(number).is_some() {
-            return Err(invalid("the queue pair is connecting already"));
-        }
-        let (pair, shared) = nic.pair(number);
+        (space, listener): (PortSpace, SocketAddr),
+        ours: Proposal,
+    ) -> io::Result<u32> {
+        check_space(space)?;
+        let number = self.take_pair(nic, &ours)?;
+        let ours = ours.parameters;
+        let shared = &mut nic.shared;
         let socket = bound(shared.address, self.kernel_loss)?;
         let error = socket
             .connect(&listener.into())
@@ -497,22 +335,18 @@ impl Driver for Iwarp {
             crc: self.wants_crc,
             revision: self.revision,
             read_depths: (self.revision == 2)
-                .then_some([READ_DEPTH.into(), pair.attributes.read_depth.into()]),
-            private_data: data.to_vec(),
+                .then_some([ours.responder_resources.into(), ours.initiator_depth.into()]),
+            private_data: ours.private_data,
             ..Setup::default()
         };
         let mut channel = Channel::new(socket, listener, self.emulated_loss);
         channel.error = error.map(|error| error.kind());
         channel.queue_setup(shared, &request);
-        self.add(shared, channel, Phase::Requesting(request), Some(number));
-        Ok(())
+        Ok(self.add(shared, channel, Phase::Requesting(request), Some(number)))
     }
 
-    fn accept(&mut self, nic: &mut Nic, id: u32, number: u32, data: &[u8]) -> io::Result<()> {
-        check_private_data(data, PRIVATE_ROOM)?;
-        if self.connection_of(number).is_some() {
-            return Err(invalid("the queue pair is connecting already"));
-        }
+    fn accept(&mut self, nic: &mut Nic, id: u32, ours: Proposal) -> io::Result<()> {
+        let number = self.take_pair(nic, &ours)?;
         let connection = self
             .connections
             .get_mut(&id)
@@ -520,11 +354,15 @@ impl Driver for Iwarp {
         if let Phase::AwaitingAccept(request) =
             std::mem::replace(&mut connection.phase, Phase::Closing)
         {
-            let mut reply = reply(&request, nic.pair(number).0.attributes.read_depth, data);
+            let mut reply = reply(
+                &request,
+                ours.parameters.initiator_depth,
+                &ours.parameters.private_data,
+            );
             reply.crc |= self.wants_crc;
             connection.channel.send_setup(&mut nic.shared, &reply);
             connection.queue_pair = Some(number);
-            connection.open(nic, number, [&reply, &request], Vec::new());
+            connection.open(nic, number, [&reply, &request]);
             self.ids.insert(number, id);
             nic.shared.poll_fds_changed = true;
         }
@@ -539,16 +377,24 @@ impl Driver for Iwarp {
             connection
                 .channel
                 .send_setup(&mut nic.shared, &rejection(request, data));
-            connection.close(nic, Status::Flushed, ConnectionEvent::Disconnected);
+            connection.close(nic, Status::Flushed, CmEvent::Disconnected);
         }
         Ok(())
     }
 
+    fn end(&mut self, nic: &mut Nic, id: u32) {
+        if let Some(connection) = self
+            .connections
+            .get_mut(&id)
+            .filter(|it| it.queue_pair.is_some())
+        {
+            connection.close(nic, Status::Flushed, CmEvent::Disconnected);
+        }
+    }
+
     fn disconnect(&mut self, nic: &mut Nic, number: u32) {
         match self.connection_of(number) {
-            Some(connection) => {
-                connection.close(nic, Status::Flushed, ConnectionEvent::Disconnected)
-            }
+            Some(connection) => connection.close(nic, Status::Flushed, CmEvent::Disconnected),
             None => {
                 let (pair, shared) = nic.pair(number);
                 pair.flush(shared);

@@ -5,11 +5,11 @@ use std::net::SocketAddr;
 use crate::shared::transport::ib::Packet;
 use crate::shared::transport::ib::on_wire::{self, DEFAULT_PARTITION};
 use crate::shared::units::Span;
-use crate::shared::wire::rdma::{Opcode, Transport};
+use crate::shared::wire::rdma::{Bth, Opcode, Transport};
 use crate::shared::wire::{Header, socket};
-use crate::sockets::Service;
 use crate::sockets::engine::udp::UdpSender;
 use crate::sockets::engine::{Regions, Shared};
+use crate::sockets::{Destination, Service};
 
 /// The bit of a P_Key that marks full membership of the partition.
 const FULL_MEMBER: u16 = 0x8000;
@@ -39,6 +39,27 @@ pub(super) fn parse(datagram: &[u8]) -> Option<(Transport, &[u8])> {
     let payload = &rest[..rest.len().checked_sub(headers.bth.pad.into())?];
     (headers.bth.version == 0 && headers.bth.partition_key | FULL_MEMBER == DEFAULT_PARTITION)
         .then_some((headers, payload))
+}
+
+/// Queues a CNP for the sender of marked packets.
+pub(super) fn send_cnp(socket: (&mut UdpSender, &mut Shared), to: Destination) -> bool {
+    let bth = Bth {
+        opcode: Opcode::ROCE_CNP,
+        partition_key: DEFAULT_PARTITION,
+        becn: true,
+        queue_pair: to.queue_pair,
+        ..Bth::default()
+    };
+    send(
+        socket,
+        to.address,
+        Transport {
+            bth,
+            ..Transport::default()
+        },
+        0,
+        |_, _| true,
+    )
 }
 
 /// Queues a datagram. `payload` appends `length` bytes, or returns false if its memory is gone.

@@ -2,6 +2,8 @@
 
 mod cm;
 mod codec;
+mod congestion;
+mod payload;
 mod qp;
 mod window;
 
@@ -11,14 +13,16 @@ use std::net::{Ipv4Addr, SocketAddr};
 use rustc_hash::FxHashMap;
 
 use self::cm::ConnectionManager;
+use self::congestion::Scheme;
 use self::qp::{Arrival, QpTransport};
 use super::engine::system::PollFd;
 use super::engine::udp::{self, Datagram, UdpReceiver, UdpSender};
-use super::engine::{Driver, Nic, SendWqe, invalid, unsupported};
-use super::{Destination, DeviceConfig, Operation, Service, State, Work};
-use crate::shared::transport::ib::on_wire;
+use super::engine::{Driver, Nic, Proposal, SendWqe, invalid, unsupported};
+use super::{Destination, DeviceConfig, Operation, PortSpace, Service, State, Work};
+use crate::shared::transport::ib::{Opcode, Packet, on_wire};
 use crate::shared::units::{Span, Time};
 use crate::shared::wire::cm::{Message, QUEUE_KEY, QUEUE_PAIR};
+use crate::shared::wire::ip::Ip;
 use crate::shared::wire::rdma::ROCE_PORT;
 use crate::shared::wire::socket;
 
@@ -33,6 +37,7 @@ const FIRST_DYNAMIC_PORT: u16 = 0xc000;
 
 /// Opens the driver. Peers answer only to port 4791, so each device needs an IP address of its own.
 pub(super) fn open(config: &DeviceConfig) -> io::Result<(Box<dyn Driver>, SocketAddr)> {
+    let scheme = Scheme::named(config.congestion_control.as_deref())?;
     let port = config.port.unwrap_or(ROCE_PORT);
     let (rx, tx) = match config.address {
         Some(address) => udp::bind((address, port).into())?,
@@ -49,6 +54,7 @@ pub(super) fn open(config: &DeviceConfig) -> io::Result<(Box<dyn Driver>, Socket
     let address = tx.local;
     let qps = ActiveQps {
         tx,
+        scheme,
         by_number: FxHashMap::default(),
         scheduled: Vec::new(),
         deadline: Time::NEVER,
@@ -72,6 +78,7 @@ struct Roce {
 /// The queue pairs that are ready to receive or to send, and the socket that they send on.
 struct ActiveQps {
     tx: UdpSender,
+    scheme: Scheme,
     by_number: FxHashMap<u32, QpTransport>,
     /// The numbers of the queue pairs that may have something to send.
     scheduled: Vec<u32>,
@@ -99,7 +106,7 @@ impl ActiveQps {
         let qp = self
             .by_number
             .entry(number)
-            .or_insert_with(|| QpTransport::new(pair, shared, &self.tx));
+            .or_insert_with(|| QpTransport::new(pair, shared, &self.tx, &self.scheme));
         if pair.state == State::ReadyToSend && before != State::ReadyToSend {
             qp.start_sending(pair.attributes.send_psn);
         }
@@ -133,6 +140,7 @@ impl ActiveQps {
             by_number: qps,
             scheduled,
             deadline,
+            ..
         } = self;
         // A sample is enough to estimate the busy queue pairs, since a window that is too large
         // shrinks at the first loss.
@@ -172,11 +180,16 @@ fn receive(
     now: Time,
     datagram: Datagram<'_>,
 ) {
-    let Datagram { from, index, bytes } = datagram;
+    let Datagram {
+        from,
+        index,
+        ecn,
+        bytes,
+    } = datagram;
     let local = nic.shared.address;
     let id = socket::solve_icrc(from, local, index, bytes);
     if let Some(tap) = &mut nic.shared.tap {
-        tap.udp(from, local, id.unwrap_or(index), bytes);
+        tap.udp(from, local, (id.unwrap_or(index), ecn), bytes);
     }
     let Some((headers, payload)) = id.and_then(|_| codec::parse(bytes)) else {
         return nic.shared.counters.malformed += 1;
@@ -190,13 +203,12 @@ fn receive(
             None => nic.shared.counters.malformed += 1,
         };
     }
-    if headers.bth.opcode.is_cnp() {
-        return;
-    }
-    let Some(packet) = on_wire::packet(&headers, payload.len() as u16) else {
+    let is_cnp = headers.bth.opcode.is_cnp();
+    let cnp = is_cnp.then(|| Packet::new(Opcode::Notification, 0));
+    let Some(packet) = cnp.or_else(|| on_wire::packet(&headers, payload.len() as u16)) else {
         return nic.shared.counters.malformed += 1;
     };
-    let pair = nic.pairs.get_mut(&number).filter(|pair| {
+    let pair = nic.pairs.get(&number).filter(|pair| {
         let is_expected = if pair.is_connected() {
             pair.attributes
                 .peer
@@ -206,15 +218,16 @@ fn receive(
         };
         is_expected
             && pair.is_ready()
-            && codec::service_bits(pair.service) == headers.bth.opcode.service()
+            && (is_cnp || codec::service_bits(pair.service) == headers.bth.opcode.service())
     });
-    let Some((pair, qp)) = pair.zip(qps.by_number.get_mut(&number)) else {
+    let Some(qp) = pair.and(qps.by_number.get_mut(&number)) else {
         return nic.shared.counters.misdirected += 1;
     };
-    manager.on_traffic(pair, &mut nic.shared);
+    manager.on_traffic(nic, number);
+    let (pair, shared) = nic.pair(number);
     qp.receive(
         pair,
-        &mut nic.shared,
+        shared,
         now,
         &Arrival {
             headers: &headers,
@@ -222,6 +235,7 @@ fn receive(
             payload,
             from,
             size: bytes.len(),
+            is_marked: ecn == Ip::CONGESTION_EXPERIENCED,
         },
     );
     qps.schedule(number);
@@ -246,7 +260,7 @@ impl Driver for Roce {
     }
 
     fn destroy(&mut self, nic: &mut Nic, number: u32) {
-        self.manager.abandon(&mut self.qps, nic, number);
+        self.manager.detach(&mut self.qps, nic, number);
         self.qps.remove(nic, number);
     }
 
@@ -323,31 +337,40 @@ impl Driver for Roce {
         poll_fds.push(self.rx.poll_fd());
     }
 
-    fn listen(&mut self, nic: &mut Nic, port: u16) -> io::Result<u16> {
+    fn listen(&mut self, nic: &mut Nic, (space, port): (PortSpace, u16)) -> io::Result<u16> {
         let mut choices = if port == 0 {
             FIRST_DYNAMIC_PORT..=u16::MAX
         } else {
             port..=port
         };
         choices
-            .find(|port| !nic.listeners.contains_key(port))
+            .find(|&port| !nic.listeners.contains_key(&(space, port)))
             .ok_or(io::ErrorKind::AddrInUse.into())
     }
 
     fn connect(
         &mut self,
         nic: &mut Nic,
-        number: u32,
-        listener: SocketAddr,
-        data: &[u8],
-    ) -> io::Result<()> {
-        self.manager
-            .connect(&mut self.qps, nic, number, listener, data)
+        to: (PortSpace, SocketAddr),
+        ours: Proposal,
+    ) -> io::Result<u32> {
+        self.manager.connect(&mut self.qps, nic, to, ours)
     }
 
-    fn accept(&mut self, nic: &mut Nic, pending: u32, number: u32, data: &[u8]) -> io::Result<()> {
-        self.manager
-            .accept(&mut self.qps, nic, pending, number, data)
+    fn accept(&mut self, nic: &mut Nic, id: u32, ours: Proposal) -> io::Result<()> {
+        self.manager.accept(&mut self.qps, nic, id, ours)
+    }
+
+    fn establish(&mut self, nic: &mut Nic, id: u32) {
+        self.manager.establish(&mut self.qps, nic, id);
+    }
+
+    fn end(&mut self, nic: &mut Nic, id: u32) {
+        self.manager.disconnect(&mut self.qps, nic, id);
+    }
+
+    fn release(&mut self, nic: &mut Nic, id: u32) {
+        self.manager.release(&mut self.qps, nic, id);
     }
 
     fn reject(&mut self, nic: &mut Nic, pending: u32, data: &[u8]) -> io::Result<()> {
@@ -355,6 +378,6 @@ impl Driver for Roce {
     }
 
     fn disconnect(&mut self, nic: &mut Nic, number: u32) {
-        self.manager.disconnect(&mut self.qps, nic, number);
+        self.manager.disconnect_pair(&mut self.qps, nic, number);
     }
 }

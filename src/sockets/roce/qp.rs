@@ -5,27 +5,27 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 
-use super::codec;
+use super::congestion::{Feedback, LINE_RATE, Scheme};
+use super::payload::{ROUTE_HEADER_BYTES, deliver, emit};
 use super::window::Window;
 use crate::shared::congestion::Controller;
 use crate::shared::transport::ib::on_wire;
 use crate::shared::transport::ib::{
     self, Atomic, Completion, Failure, Opcode, Packet, Place, Syndrome,
 };
-use crate::shared::units::{Rate, Span, Time};
-use crate::shared::wire::rdma::{Deth, Transport};
-use crate::shared::wire::socket;
+use crate::shared::units::{Span, Time};
+use crate::shared::wire::rdma::Transport;
 use crate::sockets::engine::udp::UdpSender;
 use crate::sockets::engine::{QpContext, RECEIVING, Shared};
-use crate::sockets::{Access, Destination, Operation, Remote, Service, State, Status, Work};
+use crate::sockets::{Access, AsyncEvent, Operation, Remote, Service, State, Status};
 
-/// The bytes at the start of a UD receive that take the GRH or the IP header.
-const ROUTE_HEADER_BYTES: u32 = 40;
 /// The packets to send between checks for ACKs that are due.
 const BATCH: usize = 15;
 /// The batches that one queue pair may send before the next has its turn.
 const BATCHES_PER_TURN: usize = 8;
 const PACKETS_PER_ACK: u32 = 30;
+/// A paced queue pair may send this far ahead of its pace, because a process cannot wake for each packet.
+const BURST: Span = Span::micros(200);
 
 /// A request that has been posted to the transport. A long read is split into several, so that each
 /// response fits the window.
@@ -40,6 +40,11 @@ struct PostedPart {
 pub(super) struct QpTransport {
     transport: ib::QueuePair,
     window: Window,
+    feedback: Option<Feedback>,
+    /// The latest time that the transport has been told, which a burst puts ahead of the device's.
+    clock: Time,
+    /// When pacing lets the next burst leave.
+    resume_at: Time,
     parts: VecDeque<PostedPart>,
     /// The number of send WQEs that are fully posted to the transport.
     posted_wqes: usize,
@@ -60,6 +65,7 @@ pub(super) struct Arrival<'a> {
     pub payload: &'a [u8],
     pub from: SocketAddr,
     pub size: usize,
+    pub is_marked: bool,
 }
 
 /// The transport's access to registered memory while it handles one packet. It records what
@@ -140,8 +146,11 @@ fn status(failure: Failure) -> Status {
 }
 
 impl QpTransport {
-    pub fn new(pair: &QpContext, shared: &Shared, tx: &UdpSender) -> Self {
+    pub fn new(pair: &QpContext, shared: &Shared, tx: &UdpSender, scheme: &Scheme) -> Self {
         let attributes = &pair.attributes;
+        let feedback = scheme
+            .feedback()
+            .filter(|_| pair.service == Service::ReliableConnection);
         let config = ib::Config {
             service: match pair.service {
                 Service::ReliableConnection => ib::Service::Rc,
@@ -149,7 +158,7 @@ impl QpTransport {
                 _ => ib::Service::Ud,
             },
             mtu: attributes.mtu,
-            // Nothing is paced, so sizes and the rate do not matter.
+            // Only the payload counts towards the pace.
             framing: ib::Framing {
                 header: 0,
                 ack: 0,
@@ -157,9 +166,13 @@ impl QpTransport {
                 extension_headers: false,
                 minimum: 0,
             },
-            line_rate: Rate::gbps(100),
+            line_rate: LINE_RATE,
             recovery: ib::Recovery::GoBackN,
-            ack_every: PACKETS_PER_ACK,
+            ack_every: if feedback.is_some() {
+                1
+            } else {
+                PACKETS_PER_ACK
+            },
             // `Window::configure` sets the timeout, both retry limits and the window.
             ack_timeout: Span::ZERO,
             retry_limit: 0,
@@ -170,10 +183,20 @@ impl QpTransport {
             window_follows_rate: false,
             reorder_window: 0,
             gap_timeout: None,
-            notification_interval: None,
+            notification_interval: scheme.cnp_interval().filter(|_| pair.is_connected()),
+        };
+        // Without ACKs, a controller that waits for them would never open its window.
+        let is_deaf = feedback.is_none() && config.notification_interval.is_none();
+        let controller = if is_deaf {
+            Controller::LineRate
+        } else {
+            scheme.controller(attributes.mtu)
         };
         Self {
-            transport: ib::QueuePair::new(config, Controller::LineRate, 0, attributes.receive_psn),
+            transport: ib::QueuePair::new(config, controller, 0, attributes.receive_psn),
+            feedback,
+            clock: Time::ZERO,
+            resume_at: Time::NEVER,
             window: Window::new(tx.capacity(attributes.mtu), shared.has_faults()),
             parts: VecDeque::new(),
             posted_wqes: 0,
@@ -189,7 +212,12 @@ impl QpTransport {
     }
 
     pub fn deadline(&self) -> Time {
-        self.transport.deadline()
+        self.transport.deadline().min(self.resume_at)
+    }
+
+    fn advance(&mut self, now: Time) -> Time {
+        self.clock = self.clock.max(now);
+        self.clock
     }
 
     pub fn is_busy(&self) -> bool {
@@ -197,7 +225,7 @@ impl QpTransport {
     }
 
     pub fn has_data(&self, now: Time) -> bool {
-        self.transport.ready_at() <= now
+        self.transport.ready_at() <= now + BURST
     }
 
     pub fn has_seen_loss(&self) -> bool {
@@ -205,6 +233,7 @@ impl QpTransport {
     }
 
     pub fn on_timeout(&mut self, pair: &mut QpContext, shared: &mut Shared, now: Time) {
+        let now = self.advance(now);
         if self.transport.on_timeout(now) {
             self.window.on_timeout();
         }
@@ -219,6 +248,10 @@ impl QpTransport {
         arrival: &Arrival<'_>,
     ) {
         let packet = arrival.packet;
+        let now = self.advance(now);
+        if pair.state == State::ReadyToReceive && pair.is_connected() {
+            pair.raise(AsyncEvent::CommunicationEstablished);
+        }
         let waited_until = self.transport.deadline();
         if let (Opcode::Acknowledge(Syndrome::ReceiverNotReady), Some(aeth)) =
             (packet.opcode, arrival.headers.aeth)
@@ -234,14 +267,22 @@ impl QpTransport {
             has_stored: false,
             has_denied: Cell::new(false),
         };
-        self.transport.receive(now, packet, 0, false, &mut memory);
+        self.transport
+            .receive(now, packet, 0, arrival.is_marked, &mut memory);
         let has_lost_memory = memory.has_lost_memory;
         let has_stored = memory.has_stored;
         let has_denied = memory.has_denied.get();
         shared.counters.denied += u64::from(has_denied);
+        let is_notice = packet.opcode == Opcode::Notification || arrival.headers.bth.becn;
+        shared.counters.notified += u64::from(is_notice);
+        if let Some(feedback) = &mut self.feedback {
+            feedback.owes_echo |= arrival.is_marked && !arrival.headers.bth.opcode.is_response();
+            feedback.on_received(&mut self.transport, now, &packet, is_notice);
+        }
         // UC and UD send no NAK, so only this counter shows what they drop.
-        shared.counters.misdirected +=
-            u64::from(pair.service != Service::ReliableConnection && !has_stored && !has_denied);
+        shared.counters.misdirected += u64::from(
+            pair.service != Service::ReliableConnection && !has_stored && !has_denied && !is_notice,
+        );
         if has_lost_memory {
             let lost = Status::LocalProtection;
             return if arrival.headers.bth.opcode.is_response() {
@@ -302,6 +343,12 @@ impl QpTransport {
             None => pair.fail(shared, status(failure), Status::Flushed),
             Some(request) => {
                 let is_send = matches!(request.packet.opcode, Opcode::Send(_));
+                match failure {
+                    Failure::RemoteAccess => pair.raise(AsyncEvent::AccessError),
+                    // The receive's completion reports a send that is too long.
+                    _ if is_send && pair.receiving.is_some() => {}
+                    _ => pair.raise(AsyncEvent::RequestError),
+                }
                 pair.fail(
                     shared,
                     Status::Flushed,
@@ -400,12 +447,19 @@ impl QpTransport {
         }
         for _ in 0..BATCHES_PER_TURN {
             for _ in 0..BATCH {
-                let Some(sent) = self.transport.poll_transmit(now) else {
+                if !self.has_data(now) {
+                    break;
+                }
+                let at = self.advance(self.transport.ready_at().max(now));
+                let Some(sent) = self.transport.poll_transmit(at) else {
                     break;
                 };
+                if let Some(feedback) = &mut self.feedback {
+                    feedback.on_sent(&mut self.transport, now, &sent.packet);
+                }
                 shared.counters.retransmitted += u64::from(sent.is_retransmission);
                 self.window.has_seen_loss |= sent.is_retransmission;
-                if !emit(pair, shared, tx, &sent.packet, sent.payload) {
+                if !emit(pair, shared, tx, (&sent.packet, false), sent.payload) {
                     self.transport.abort();
                     let is_own = pair.send_at(sent.payload).is_some();
                     return pair.fail(
@@ -422,98 +476,34 @@ impl QpTransport {
             // ACKs go last, because a short packet can end a GSO batch and then costs no system
             // call.
             while let Some(packet) = self.transport.poll_control() {
-                emit(pair, shared, tx, &packet, Place::default());
+                let echoes = self
+                    .feedback
+                    .as_mut()
+                    .is_some_and(|it| std::mem::take(&mut it.owes_echo));
+                emit(pair, shared, tx, (&packet, echoes), Place::default());
             }
             if !self.has_data(now) {
                 break;
             }
         }
+        self.resume_at = if self.has_data(now) {
+            Time::NEVER
+        } else {
+            self.transport.ready_at()
+        };
         self.report_completions(pair, shared, None);
     }
 
     /// Sends the last ACK before the queue pair goes away. On a lossy path it is repeated, since
     /// nobody will answer a retry.
     pub fn send_final_acks(&mut self, pair: &QpContext, shared: &mut Shared, tx: &mut UdpSender) {
-        let owed = self.transport.poll_control();
+        let owed = std::iter::from_fn(|| self.transport.poll_control()).last();
         let repeated = self
             .transport
             .latest_acknowledgement()
             .filter(|_| self.window.has_seen_loss);
         for packet in [owed, repeated, repeated, repeated].iter().flatten() {
-            emit(pair, shared, tx, packet, Place::default());
+            emit(pair, shared, tx, (packet, false), Place::default());
         }
     }
-}
-
-/// Queues one packet. Returns false if the memory of its payload is gone.
-fn emit(
-    pair: &QpContext,
-    shared: &mut Shared,
-    tx: &mut UdpSender,
-    packet: &Packet,
-    payload: Place,
-) -> bool {
-    let ends_send = match packet.opcode {
-        Opcode::Send(position) | Opcode::Write(position) => position.ends(),
-        opcode => opcode == Opcode::Datagram,
-    };
-    let send = pair.send_at(payload).filter(|_| ends_send);
-    let Some(to) = send.and_then(|send| send.to).or(pair.attributes.peer) else {
-        return true;
-    };
-    let immediate = send
-        .and_then(|send| send.immediate)
-        .map(|value| value as u32);
-    let delay = Span::from_seconds(pair.attributes.not_ready_delay.as_secs_f64().min(1.0));
-    let mut headers = codec::headers(packet, pair.service, to.queue_pair, immediate, delay);
-    headers.bth.solicited = send.is_some_and(|send| send.solicited);
-    headers.deth = Some(Deth {
-        queue_key: to.queue_key,
-        source_queue_pair: pair.address.queue_pair,
-    });
-    let length = packet.length.into();
-    codec::send(
-        (tx, shared),
-        to.address,
-        headers,
-        length,
-        |regions, bytes| {
-            pair.visit(regions, (payload, length), false, |piece| {
-                piece.append_to(bytes)
-            })
-        },
-    )
-}
-
-/// Completes the receive WQE that a message has filled.
-fn deliver(pair: &mut QpContext, shared: &mut Shared, arrival: &Arrival<'_>, length: u32) {
-    let Some(receive) = pair.receiving.take() else {
-        return;
-    };
-    let mut completion = pair.received(&receive, Status::Success, length);
-    completion.immediate = arrival.headers.immediate.map(u64::from);
-    if matches!(arrival.packet.opcode, Opcode::Write(_)) {
-        completion.work = Work::RemoteWrite;
-    }
-    if let Some(Deth {
-        queue_key,
-        source_queue_pair,
-    }) = arrival.headers.deth
-    {
-        let header = socket::route_header(arrival.from.ip(), shared.address.ip(), arrival.size);
-        if !receive.buffer.store(&shared.regions, 0, &header) {
-            completion.status = Status::TooLong;
-        }
-        completion.length += ROUTE_HEADER_BYTES;
-        completion.source = Some(Destination {
-            address: arrival.from,
-            queue_pair: source_queue_pair,
-            queue_key,
-        });
-    }
-    shared.complete(
-        pair.receive_completions,
-        completion,
-        arrival.headers.bth.solicited,
-    );
 }

@@ -12,10 +12,12 @@ use super::security::{self, Refusal, Security};
 use crate::shared::congestion::uet::{Path, nscc};
 use crate::shared::random::Random;
 use crate::shared::transport::entropy::Spraying;
+use crate::shared::transport::uet::on_wire::{close_request, control_to_wire, initiator_number};
 use crate::shared::transport::uet::{
     Arrival, Config, Control, Endpoint, Event, Mode, Peer, Profile,
 };
 use crate::shared::units::{Rate, Span, Time};
+use crate::shared::wire::ip::Ip;
 use crate::shared::wire::uet::{Pds, Ses};
 use crate::shared::wire::{Header, socket};
 use crate::sockets::State;
@@ -137,7 +139,7 @@ pub(super) struct TransportState {
     pub inbound: Inbound,
 }
 
-fn config(profile: Profile, mtu: u16, capacity: u32, is_lossy: bool) -> Config {
+pub(super) fn config(profile: Profile, mtu: u16, capacity: u32, is_lossy: bool) -> Config {
     const ACK_EVERY: u32 = 15;
     // The target delay is long, because a peer that waits for a CPU is late by milliseconds without
     // any queue.
@@ -223,9 +225,9 @@ impl TransportState {
     fn receive(
         &mut self,
         sender: &PacketSender,
-        pair: &QpContext,
+        pair: &mut QpContext,
         shared: &mut Shared,
-        (now, peer): (Time, Peer),
+        (now, peer, marked): (Time, Peer, bool),
         mut packet: &[u8],
     ) -> Option<()> {
         let pds = Pds::default().read(&mut packet)?;
@@ -233,7 +235,7 @@ impl TransportState {
             peer,
             token: 0,
             entropy: 0,
-            marked: false,
+            marked,
             trimmed: false,
             last_hop: false,
         };
@@ -246,13 +248,17 @@ impl TransportState {
                 (&codec::request_from_wire(&pds), &header),
                 packet,
             )?;
+        } else if (pds.kind, pds.next) == (Pds::CONTROL, Pds::CLOSE_REQUEST) {
+            self.endpoint
+                .on_close_request(now, peer, initiator_number(pds.destination), pds.psn);
         } else {
-            let mut control = codec::control_from_wire(&pds)?;
-            if let Control::Ack(ack) = &mut control {
-                ack.received_bytes = self
-                    .endpoint
-                    .widen_received(ack.destination, ack.received_bytes);
-            }
+            let response = match Ses::after(&pds) {
+                Some(blank) => Some(blank.read(&mut packet)?),
+                None => None,
+            };
+            let control = codec::control_from_wire(&pds, response.as_ref(), &mut self.endpoint)?;
+            shared.counters.notified +=
+                u64::from(matches!(control, Control::Ack(ack) if ack.marked));
             self.endpoint.receive_control(now, arrival, &control);
         }
         self.drain_events(sender, pair, shared);
@@ -329,11 +335,17 @@ impl SocketEndpoint {
         }
         for _ in 0..READS_PER_TURN {
             let is_drained = !self.rx.refill();
-            while let Some(Datagram { from, index, bytes }) = self.rx.next(shared, now) {
+            while let Some(Datagram {
+                from,
+                index,
+                ecn,
+                bytes,
+            }) = self.rx.next(shared, now)
+            {
                 shared
                     .tap
                     .iter_mut()
-                    .for_each(|tap| tap.udp(from, self.sender.tx.local, index, bytes));
+                    .for_each(|tap| tap.udp(from, self.sender.tx.local, (index, ecn), bytes));
                 let Some(packet) = self.sender.verify(shared, from, bytes) else {
                     continue;
                 };
@@ -348,7 +360,13 @@ impl SocketEndpoint {
                 self.may_transmit = true;
                 if self
                     .transport
-                    .receive(&self.sender, pair, shared, (now, peer), packet)
+                    .receive(
+                        &self.sender,
+                        pair,
+                        shared,
+                        (now, peer, ecn == Ip::CONGESTION_EXPERIENCED),
+                        packet,
+                    )
                     .is_none()
                 {
                     shared.counters.malformed += 1;
@@ -405,21 +423,34 @@ impl SocketEndpoint {
 
     fn send_controls(&mut self, shared: &mut Shared) {
         while let Some(signal) = self.transport.endpoint.poll_control() {
-            let Some(pds) = codec::control_to_wire(&signal.control) else {
-                continue;
-            };
+            let (pds, mut response) = control_to_wire(&signal.control);
+            if let Some(response) = &mut response {
+                response.message_id = signal.token as u16;
+                response.job = signal.token >> 16;
+                if self
+                    .transport
+                    .inbound
+                    .unknown_keys
+                    .contains(&(signal.peer, signal.token))
+                {
+                    response.return_code = Ses::BAD_KEY;
+                }
+            }
             if pds.kind == Pds::ACK_WITH_STATE
                 && let Some(known) = self.sender.peers.known.get_mut(&signal.peer)
             {
                 known.last_ack = Some(pds);
             }
             self.sender
-                .send(shared, (signal.peer, &pds, None), 0, |_, _| true);
+                .send(shared, (signal.peer, &pds, response.as_ref()), 0, |_, _| {
+                    true
+                });
         }
+        self.transport.inbound.unknown_keys.clear();
     }
 
-    /// Sends the last ACKs before the endpoint goes away. On a lossy path they are repeated, since
-    /// nobody will answer a retry.
+    /// Sends the last ACKs and asks the peers to close, before the endpoint goes away. On a lossy path
+    /// both are repeated, since nobody will answer a retry.
     pub fn send_final_acks(&mut self, shared: &mut Shared) {
         self.send_controls(shared);
         let known = self.sender.peers.known.iter_mut();
@@ -430,6 +461,14 @@ impl SocketEndpoint {
         for (peer, ack) in acks.into_iter().filter(|_| is_lossy) {
             (0..FINAL_REPEATS)
                 .for_each(|_| _ = self.sender.send(shared, (peer, &ack, None), 0, |_, _| true));
+        }
+        // A new endpoint may get this address, and would know none of these contexts.
+        for (peer, source, destination, expected) in self.transport.endpoint.target_contexts() {
+            let request = close_request(source, destination, expected);
+            for _ in 0..if is_lossy { FINAL_REPEATS } else { 1 } {
+                self.sender
+                    .send(shared, (peer, &request, None), 0, |_, _| true);
+            }
         }
         self.sender.tx.flush();
     }

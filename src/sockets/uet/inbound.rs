@@ -1,24 +1,21 @@
 //! The target side of an endpoint: data placement, unexpected messages and atomics.
 
 use std::collections::VecDeque;
-use std::io;
 
 use rustc_hash::FxHashMap;
 
 use super::atomic::Atomic;
 use super::codec;
-use super::endpoint::{
-    DEAD_PEER_TIMEOUT, FETCHED, PacketSender, RECEIVES, SENDS, SocketEndpoint, TransportState,
-};
+use super::endpoint::{DEAD_PEER_TIMEOUT, FETCHED, PacketSender, RECEIVES, SENDS, TransportState};
 use super::peers::Peers;
 use crate::shared::sort::CompactSort;
 use crate::shared::transport::ib::Place;
 use crate::shared::transport::uet::{
-    self, Arrival, Endpoint, Extent, Opcode, Operation, Peer, Placement, Request, Tag, Token,
+    Arrival, Endpoint, Extent, Opcode, Operation, Peer, Placement, Request, Token,
 };
 use crate::shared::units::Time;
 use crate::shared::wire::uet::Ses;
-use crate::sockets::engine::{QpContext, ReceiveWqe, Shared, full, unsupported};
+use crate::sockets::engine::{QpContext, ReceiveWqe, Shared};
 use crate::sockets::{self, Access, Completion, Destination, Status};
 
 /// The number of fetched atomic values that are kept, in case their responses must be
@@ -34,10 +31,10 @@ type Key = (Peer, Token);
 
 /// A send, or a write with immediate data, that has not yet been delivered.
 #[derive(Default)]
-struct Message {
-    tag: Option<u64>,
-    length: u32,
-    immediate: Option<u64>,
+pub(super) struct Message {
+    pub tag: Option<u64>,
+    pub length: u32,
+    pub immediate: Option<u64>,
     /// The data that arrived before a receive matched, with the offset of each part.
     early: Vec<(usize, Vec<u8>)>,
     has_lost_memory: bool,
@@ -46,9 +43,9 @@ struct Message {
 /// The posted receives, and the messages that are arriving.
 #[derive(Default)]
 pub(super) struct Inbound {
-    receives: FxHashMap<Token, ReceiveWqe>,
-    next_token: Token,
-    messages: FxHashMap<Key, Message>,
+    pub receives: FxHashMap<Token, ReceiveWqe>,
+    pub next_token: Token,
+    pub messages: FxHashMap<Key, Message>,
     /// The message that the latest packet began, if the transport did not place that packet.
     unplaced: Option<Key>,
     /// The receives that had matched messages which were then abandoned.
@@ -56,6 +53,11 @@ pub(super) struct Inbound {
     fetched: VecDeque<u64>,
     /// The serial number of the oldest value in `fetched`.
     first_fetched: u32,
+    /// The requests that named no region, until their refusals have been sent.
+    pub unknown_keys: Vec<Key>,
+    /// The messages that a peek has claimed, by the id that it gave them.
+    pub claims: FxHashMap<u64, Key>,
+    pub last_claim: u64,
 }
 
 impl Inbound {
@@ -171,56 +173,13 @@ impl Inbound {
     }
 }
 
-impl SocketEndpoint {
-    pub fn post_receive(
-        &mut self,
-        pair: &mut QpContext,
-        shared: &mut Shared,
-        receive: ReceiveWqe,
-    ) -> io::Result<()> {
-        let TransportState {
-            endpoint, inbound, ..
-        } = &mut self.transport;
-        if inbound.receives.len() >= pair.receives.depth as usize {
-            return Err(full("receive"));
-        }
-        while inbound.receives.contains_key(&inbound.next_token) {
-            inbound.next_token = inbound.next_token.wrapping_add(1);
-        }
-        let now = shared.now();
-        let token = inbound.next_token;
-        let wanted = uet::Receive {
-            token,
-            from: receive
-                .from
-                .map(|from| self.sender.peers.number(from.address, now)),
-            tag: receive.tag.map(|(bits, ignored)| Tag { bits, ignored }),
-            buffer: Extent {
-                region: RECEIVES,
-                offset: u64::from(token) << 32,
-                length: receive.buffer.length.into(),
-            },
-        };
-        endpoint
-            .post_receive(now, wanted)
-            .map_err(|refusal| unsupported(refusal.to_string()))?;
-        inbound.receives.insert(token, receive);
-        inbound.next_token = token.wrapping_add(1);
-        if endpoint.may_have_data() {
-            self.transmit(pair, shared, now);
-        }
-        self.transport.drain_events(&self.sender, pair, shared);
-        Ok(())
-    }
-}
-
 impl TransportState {
     /// Handles a request or a response with data. Returns `None` if the packet is malformed.
     pub fn receive_data(
         &mut self,
-        pair: &QpContext,
+        pair: &mut QpContext,
         shared: &mut Shared,
-        (now, arrival): (Time, Arrival),
+        (now, mut arrival): (Time, Arrival),
         (request, header): (&Request, &Ses),
         payload: &[u8],
     ) -> Option<()> {
@@ -232,7 +191,12 @@ impl TransportState {
         } = self;
         let mut ses = codec::ses_from_wire(header, payload.len().try_into().ok()?)?;
         let key = (arrival.peer, ses.token);
+        arrival.token = ses.token;
+        // The empty writes that probe a quiet peer name no region, and do not count as accesses.
+        let region = ses.remote.region;
+        let is_probe = region == 0;
         let regions = &shared.regions;
+        let has_key = regions.has(region);
         let find = |at: Extent, needs| {
             pair.remote_memory(
                 regions,
@@ -279,11 +243,19 @@ impl TransportState {
             }
             _ => {}
         }
-        let denied = &mut shared.counters.denied;
+        let mut is_checked = false;
         let placement = endpoint.receive(now, arrival, request, &ses, |_| {
-            *denied += u64::from(target.is_none());
+            is_checked = true;
             target.is_some()
         });
+        if is_checked && target.is_none() {
+            shared.counters.denied += 1;
+            inbound.unknown_keys.extend((!has_key).then_some(key));
+        }
+        let ends_access = target.is_some()
+            && (is_checked || placement.is_some())
+            && !is_probe
+            && !endpoint.is_receiving(key.0, key.1);
         inbound.drop_abandoned(endpoint);
         let begins = is_reported && !inbound.messages.contains_key(&key);
         let mut unreported = Message::default();
@@ -327,6 +299,12 @@ impl TransportState {
                             .is_none()
                     }
                 }
+            }
+        }
+        if let (true, Opcode::Request(operation)) = (ends_access, ses.opcode) {
+            pair.remote_accesses[usize::from(operation.fetches())] += 1;
+            if let Some(count) = shared.regions.remote_writes(region) {
+                *count += u64::from(!operation.fetches());
             }
         }
         Some(())

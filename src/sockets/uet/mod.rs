@@ -7,6 +7,7 @@ mod inbound;
 mod keys;
 mod outbound;
 mod peers;
+mod receives;
 pub(super) mod security;
 
 use std::io;
@@ -19,7 +20,7 @@ pub use self::keys::Keys;
 use self::security::Security;
 use super::engine::system::PollFd;
 use super::engine::{Driver, Nic, ReceiveWqe, SendWqe, invalid, udp, unsupported};
-use super::{Destination, DeviceConfig, Profile, Service, State};
+use super::{Completion, Destination, DeviceConfig, Profile, Service, State};
 use crate::shared::transport::uet;
 use crate::shared::units::Time;
 use crate::shared::wire::uet::PORT;
@@ -124,6 +125,23 @@ impl Driver for Uet {
     fn post_receive(&mut self, nic: &mut Nic, number: u32, receive: ReceiveWqe) -> io::Result<()> {
         let (pair, shared) = nic.pair(number);
         self.endpoint(number).post_receive(pair, shared, receive)
+    }
+
+    fn peek(
+        &mut self,
+        nic: &mut Nic,
+        number: u32,
+        receive: &ReceiveWqe,
+        claims: bool,
+    ) -> io::Result<Option<Completion>> {
+        let (pair, shared) = nic.pair(number);
+        self.endpoint(number)
+            .peek(pair, shared.now(), receive, claims)
+    }
+
+    fn cancel_receive(&mut self, nic: &mut Nic, number: u32, id: u64) -> io::Result<bool> {
+        let (pair, shared) = nic.pair(number);
+        Ok(self.endpoint(number).cancel_receive(pair, shared, id))
     }
 
     fn progress(&mut self, nic: &mut Nic, is_polled: bool) {

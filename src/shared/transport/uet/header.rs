@@ -84,6 +84,10 @@ pub(crate) struct Ack {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Nack {
+    /// The target's context, if it has one for the packet.
+    pub source: Option<u16>,
+    /// The lowest PSN that this context misses.
+    pub expected: u32,
     pub destination: u16,
     pub psn: u32,
     pub code: NackCode,
@@ -125,6 +129,7 @@ pub(crate) enum Control {
     Probe(Request),
     CreditRequest(Request),
     Credit {
+        source: u16,
         destination: u16,
         expected: u32,
         granted: u32,
@@ -135,6 +140,8 @@ pub(crate) enum Control {
         aborted: bool,
     },
     Closed {
+        /// The target's context, unless an earlier request has closed it.
+        source: Option<u16>,
         destination: u16,
         psn: u32,
     },

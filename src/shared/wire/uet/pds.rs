@@ -48,13 +48,15 @@ impl Pds {
     pub const ROD_WITH_STATE: u8 = 14;
 
     pub const RETRANSMITTED: u8 = 0x10;
+    pub const SYN: u8 = 0x04;
     /// The flag that marks a NACK as the answer to a RUDI request.
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub const FOR_RUDI: u8 = 0x08;
 
     /// The type of the control packet that grants credit.
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub const CREDIT: u8 = 7;
+    /// The type of the control packet by which a target asks for a context to be closed.
+    pub const CLOSE_REQUEST: u8 = 5;
 
     /// Returns the name of the packet type, or `None` for encrypted packets and unknown types.
     pub fn name(&self) -> Option<&'static str> {

@@ -39,7 +39,7 @@ impl Ses {
     const SMALL_REQUEST: u8 = 1;
     /// The standard request. Form 2, between this and the small request, is the medium request.
     pub const REQUEST: u8 = 3;
-    const RESPONSE: u8 = 4;
+    pub const RESPONSE: u8 = 4;
     pub const RESPONSE_WITH_DATA: u8 = 5;
     const SMALL_RESPONSE_WITH_DATA: u8 = 6;
 
@@ -51,6 +51,25 @@ impl Ses {
     pub const COMPARE_SWAP: u8 = 13;
     /// The opcodes of plain, fetching, tagged and tagged fetching atomics.
     const ATOMICS: [u8; 4] = [3, 4, 13, 14];
+
+    /// Return codes, from `uet_ses_rc_t` in the reference provider's `uet_pkt_hdr.h`.
+    pub const SUCCESS: u8 = 1;
+    pub const UNSUPPORTED_OPERATION: u8 = 0x06;
+    pub const BAD_KEY: u8 = 0x1c;
+    pub const BAD_ADDRESS: u8 = 0x1d;
+
+    /// Names the return code of a response that refuses its request.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    pub fn refusal(&self) -> Option<String> {
+        (self.form >= Self::RESPONSE && self.return_code > Self::SUCCESS).then(|| {
+            match self.return_code {
+                Self::UNSUPPORTED_OPERATION => "UNSUPPORTED_OP".to_owned(),
+                Self::BAD_KEY => "BAD_MKEY".to_owned(),
+                Self::BAD_ADDRESS => "BAD_ADDR".to_owned(),
+                code => format!("return code {code:#04x}"),
+            }
+        })
+    }
 
     /// Returns a blank SES header of the form that `pds` announces, if it announces one.
     pub fn after(pds: &Pds) -> Option<Self> {

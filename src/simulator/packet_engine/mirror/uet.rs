@@ -2,37 +2,14 @@
 
 use super::Sender;
 use crate::shared::transport::uet::on_wire::{
-    CLOSE, CREDIT_REQUEST, DATAGRAM_SEND, PROBE, SUCCESS, SYN_OFFSET, acknowledgement,
-    answer_flags, blank, flag, nack_to_wire, opcode_to_wire, request_flags,
+    DATAGRAM_SEND, control_to_wire, flag, opcode_to_wire, request_to_wire,
 };
-use crate::shared::transport::uet::{Control, Mode, Opcode, Operation, Request};
+use crate::shared::transport::uet::{Control, Mode, Opcode, Operation};
 use crate::shared::wire::Frame;
 use crate::shared::wire::uet::{PORT, Pds, Ses};
 use crate::simulator::packet_engine::nic::UetHeader;
 use crate::simulator::packet_engine::packet::Packet;
 use crate::simulator::scenario::operation_of;
-
-fn pds_of(request: &Request, kind: u8, next: u8) -> Pds {
-    let pds = Pds {
-        kind,
-        next,
-        psn: request.psn,
-        credit_target: request.credit_target,
-        ..Pds::default()
-    };
-    if !pds.has_context() {
-        return Pds {
-            flags: flag(request.retransmitted, Pds::RETRANSMITTED),
-            ..pds
-        };
-    }
-    Pds {
-        flags: request_flags(request, kind),
-        source: request.source,
-        destination: request.destination & if request.syn { SYN_OFFSET } else { u16::MAX },
-        ..pds
-    }
-}
 
 pub(super) fn request(sender: &Sender<'_>, packet: &Packet, header: &UetHeader) -> Frame {
     let flow = sender.plan.flow(packet.flow);
@@ -54,7 +31,7 @@ pub(super) fn request(sender: &Sender<'_>, packet: &Packet, header: &UetHeader) 
         } else {
             opcode
         },
-        return_code: SUCCESS,
+        return_code: Ses::SUCCESS,
         starts_message: is_lone || parsed.offset == 0,
         ends_message: is_lone || parsed.offset + u64::from(parsed.payload) >= parsed.remote.length,
         message_id: (parsed.token ^ parsed.token >> 25) as u16,
@@ -75,7 +52,7 @@ pub(super) fn request(sender: &Sender<'_>, packet: &Packet, header: &UetHeader) 
         (Mode::Uud, _) => Pds::UUD,
     };
     let envelope = sender.envelope(packet, PORT);
-    let pds = pds_of(request, kind, form);
+    let pds = request_to_wire(request, kind, form);
     Frame::Uet {
         envelope,
         pds,
@@ -85,46 +62,13 @@ pub(super) fn request(sender: &Sender<'_>, packet: &Packet, header: &UetHeader) 
 }
 
 pub(super) fn control(sender: &Sender<'_>, packet: &Packet, control: &Control) -> Frame {
-    let pds = match *control {
-        Control::Ack(ack) => acknowledgement(&ack),
-        Control::Nack(nack) => {
-            let pds = nack_to_wire(&nack);
-            Pds {
-                flags: pds.flags
-                    | flag(sender.plan.fabric.uet.delivery == Mode::Rudi, Pds::FOR_RUDI),
-                ..pds
-            }
-        }
-        Control::RudiResponse {
-            destination,
-            psn,
-            marked,
-            echo,
-        } => Pds {
-            flags: answer_flags(marked, echo),
-            ..blank(Pds::RUDI_RESPONSE, destination, psn)
-        },
-        Control::Probe(request) => pds_of(&request, Pds::CONTROL, PROBE),
-        Control::CreditRequest(request) => Pds {
-            payload: request.credit_target,
-            ..pds_of(&request, Pds::CONTROL, CREDIT_REQUEST)
-        },
-        Control::Credit {
-            destination,
-            expected,
-            granted,
-        } => Pds {
-            next: Pds::CREDIT,
-            payload: granted,
-            ..blank(Pds::CONTROL, destination, expected)
-        },
-        Control::Close { request, .. } => pds_of(&request, Pds::CONTROL, CLOSE),
-        Control::Closed { destination, psn } => blank(Pds::ACK, destination, psn),
-    };
+    let (mut pds, ses) = control_to_wire(control);
+    let is_rudi = sender.plan.fabric.uet.delivery == Mode::Rudi;
+    pds.flags |= flag(pds.kind == Pds::NACK && is_rudi, Pds::FOR_RUDI);
     Frame::Uet {
         envelope: sender.envelope(packet, PORT),
         pds,
-        ses: None,
+        ses,
         payload: 0,
     }
 }

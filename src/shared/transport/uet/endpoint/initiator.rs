@@ -9,7 +9,7 @@ use super::{Endpoint, Signal};
 use crate::shared::cache::{Depth, prefetch};
 use crate::shared::transport::uet::pds::{FIRST_EPOCH, Sender, Transmit};
 use crate::shared::transport::uet::ses::Semantics;
-use crate::shared::transport::uet::{Config, Failure, Mode, Peer, Route};
+use crate::shared::transport::uet::{Ack, Config, Control, Failure, Mode, Peer, Route};
 use crate::shared::units::Time;
 
 /// Context numbers have 16 bits. With half in use, new messages share a context for each peer.
@@ -137,6 +137,28 @@ impl Endpoint {
         known.wrapping_add_signed((low_bits.wrapping_sub(known) << 8) as i32 >> 8)
     }
 
+    /// Reads an acknowledgement without congestion state, which is also the answer to a close.
+    pub fn complete_plain_ack(&mut self, mut ack: Ack) -> Control {
+        match self.senders.get(ack.destination) {
+            Some(sender) if sender.is_open() => {
+                sender.count_received(&mut ack);
+                Control::Ack(ack)
+            }
+            _ => Control::Closed {
+                source: Some(ack.source),
+                destination: ack.destination,
+                psn: ack.expected.wrapping_add_signed(ack.answered_offset.into()),
+            },
+        }
+    }
+
+    /// Closes a context at its target's request, so that the next message opens a new one.
+    pub fn on_close_request(&mut self, now: Time, peer: Peer, context: u16, expected: u32) {
+        self.with_sender(now, peer, context, |sender, _, _| {
+            sender.on_close_request(expected)
+        });
+    }
+
     /// The next data packet, for a port that is free.
     #[inline(always)]
     pub fn poll_data(&mut self, now: Time) -> Option<Transmit> {
@@ -205,7 +227,7 @@ impl Endpoint {
         let (number, first) = match senders.free.pop() {
             Some(free) => free,
             None => {
-                let number = u16::try_from(senders.contexts.len()).ok()?;
+                let number = u16::try_from(senders.contexts.len() + 1).ok()? - 1;
                 senders
                     .contexts
                     .reserve_exact(senders.contexts.is_empty().into());

@@ -95,6 +95,30 @@ impl Endpoint {
         Ok(())
     }
 
+    /// Finds the oldest unexpected message that `receive` matches. With `claims`, no other receive will.
+    pub fn peek(
+        &mut self,
+        receive: &Receive,
+        claims: bool,
+    ) -> Result<Option<(Peer, Token)>, Refusal> {
+        if let Some(tag) = receive.tag {
+            self.config.profile.check_matching(tag.ignored)?;
+        }
+        Ok(self.semantics.peek(receive, claims))
+    }
+
+    /// Gives a claimed message its receive. Returns false if the message has been given up.
+    pub fn receive_claimed(&mut self, now: Time, message: (Peer, Token), receive: Receive) -> bool {
+        let is_taken = self.semantics.receive_claimed(message, receive);
+        self.dispatch(now);
+        is_taken
+    }
+
+    /// Withdraws a receive, unless it has matched a message.
+    pub fn cancel(&mut self, receive: Token) -> bool {
+        self.semantics.cancel(receive)
+    }
+
     /// Whether this request of a peer's has begun to arrive, and is neither delivered nor given up.
     pub fn is_receiving(&mut self, peer: Peer, token: Token) -> bool {
         self.semantics.is_receiving(peer, token)
@@ -146,12 +170,15 @@ impl Endpoint {
                 destination,
                 expected,
                 granted,
+                ..
             } => {
                 self.with_sender(now, arrival.peer, destination, |sender, _, _| {
                     sender.on_credit(expected, granted)
                 });
             }
-            Control::Closed { destination, psn } => {
+            Control::Closed {
+                destination, psn, ..
+            } => {
                 self.with_sender(now, arrival.peer, destination, |sender, _, _| {
                     sender.on_closed(psn)
                 });

@@ -73,15 +73,23 @@ impl Endpoint {
         ses: &Ses,
         may_access: impl FnOnce(Extent) -> bool,
     ) -> Option<Placement> {
+        let mut source = None;
         let outcome = if request.mode.has_context() {
-            self.receive_in_context(now, arrival, request, ses, may_access)
+            self.find_receiver(now, arrival, request)
+                .and_then(|number| {
+                    source = Some(number);
+                    self.receive_in_context(now, (arrival, number), request, ses, may_access)
+                })
         } else {
             self.receive_alone(arrival, request, ses, may_access)
         };
         self.dispatch(now);
         outcome.unwrap_or_else(|code| {
             if request.mode != Mode::Uud {
+                let context = source.map(|number| &self.receivers.contexts[number.into()]);
                 let nack = Nack {
+                    source,
+                    expected: context.map_or(request.psn, Receiver::expected),
                     destination: request.source,
                     psn: request.psn,
                     code,
@@ -97,7 +105,7 @@ impl Endpoint {
     fn receive_in_context(
         &mut self,
         now: Time,
-        arrival: Arrival,
+        (arrival, number): (Arrival, u16),
         request: &Request,
         ses: &Ses,
         may_access: impl FnOnce(Extent) -> bool,
@@ -109,7 +117,6 @@ impl Endpoint {
             last_hop,
             ..
         } = arrival;
-        let number = self.find_receiver(now, arrival, request)?;
         if let Some(pacer) = &mut self.pacer {
             pacer.observe(
                 now,
@@ -252,7 +259,8 @@ impl Endpoint {
             serial,
             latest,
         } = &mut self.receivers;
-        let number = u16::try_from(contexts.vacant_key()).map_err(|_| NackCode::NoResources)?;
+        let number =
+            u16::try_from(contexts.vacant_key() + 1).map_err(|_| NackCode::NoResources)? - 1;
         *serial = serial.wrapping_add(1);
         *latest = number;
         if contexts.capacity() == 0 {
@@ -300,6 +308,12 @@ impl Endpoint {
         !self.receivers.contexts.is_empty()
     }
 
+    /// Lists the contexts that peers have open here: the peer, our number, its number and the next PSN.
+    pub fn target_contexts(&self) -> impl Iterator<Item = (Peer, u16, u16, u32)> {
+        let contexts = self.receivers.contexts.iter();
+        contexts.map(|(number, it)| (it.peer, number as u16, it.source, it.expected()))
+    }
+
     /// Ends the contexts of peers that will never close them.
     pub fn close_contexts_of(&mut self, now: Time, is_gone: impl Fn(Peer) -> bool) {
         let contexts = self.receivers.contexts.iter();
@@ -319,12 +333,14 @@ impl Endpoint {
         request: &Request,
         aborted: bool,
     ) {
-        if let Ok(number) = self.find_receiver(now, arrival, request) {
+        let source = self.find_receiver(now, arrival, request).ok();
+        if let Some(number) = source {
             self.close_receiver(now, number, aborted);
         }
         self.answer(
             arrival,
             Control::Closed {
+                source,
                 destination: request.source,
                 psn: request.psn,
             },
@@ -364,6 +380,7 @@ impl Endpoint {
     fn send_credit(&mut self, number: u16, granted: u32) {
         let receiver = &self.receivers.contexts[number.into()];
         let control = Control::Credit {
+            source: number,
             destination: receiver.source,
             expected: receiver.expected(),
             granted,

@@ -1,5 +1,6 @@
 //! What the initiator makes of the target's answers.
 
+use super::outstanding::Fate;
 use super::sender::{Phase, Sender};
 use super::widen;
 use crate::shared::congestion::interface::{
@@ -73,6 +74,26 @@ impl Sender {
         self.learn(now, entropy, feedback);
         if config.fast_loss_detection {
             self.detect_losses(config, now, ack, answered);
+        }
+    }
+
+    /// Works out the count of received bytes that a plain acknowledgement lacks.
+    pub fn count_received(&mut self, ack: &mut Ack) {
+        ack.received_bytes = self.received_bytes;
+        let Some(expected) = self.recognise(ack.expected) else {
+            return;
+        };
+        let ahead = u64::try_from(ack.answered_offset)
+            .ok()
+            .filter(|_| ack.sack[0] == 1);
+        for psn in (self.outstanding.range().start..expected).chain(ahead.map(|it| expected + it)) {
+            let sent = self
+                .outstanding
+                .get(psn)
+                .filter(|sent| sent.fate != Fate::Acknowledged);
+            ack.received_bytes = ack
+                .received_bytes
+                .wrapping_add(sent.map_or(0, |sent| sent.bytes.into()));
         }
     }
 
@@ -265,6 +286,12 @@ impl Sender {
             && let Some(credit) = &mut self.credit
         {
             self.timers.on_credit(credit.on_grant(granted));
+        }
+    }
+
+    pub fn on_close_request(&mut self, expected: u32) {
+        if self.recognise(expected).is_some() && self.queue.is_empty() {
+            self.close(false);
         }
     }
 

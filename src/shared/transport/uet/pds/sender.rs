@@ -25,6 +25,8 @@ pub(crate) struct Transmit {
     pub payload: Extent,
     /// Since when window and credit have allowed the context to send.
     pub released: Time,
+    /// How many packets before this one the window starts.
+    pub behind: u16,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -220,6 +222,7 @@ impl Sender {
             ses,
             payload,
             released,
+            behind: (psn - self.outstanding.range().start) as u16,
         }
     }
 

@@ -268,16 +268,47 @@ impl Semantics {
         }
     }
 
-    pub fn post_receive(&mut self, receive: Receive) {
-        let matching = self
+    /// Finds the oldest unexpected message that `receive` matches. With `claims`, no other receive will.
+    pub fn peek(&mut self, receive: &Receive, claims: bool) -> Option<(Peer, Token)> {
+        let index = self
             .unexpected
             .iter()
-            .position(|(key, tag)| receive.matches(key.peer, *tag));
-        let key = matching.and_then(|index| self.unexpected.remove(index));
-        let Some((key, mut inbound)) =
-            key.and_then(|(key, _)| Some((key, self.inbound.remove(&key)?)))
-        else {
-            return self.receives.push_back(receive);
+            .position(|(key, tag)| receive.matches(key.peer, *tag))?;
+        let (Key { peer, token, .. }, _) = self.unexpected[index];
+        if claims {
+            self.unexpected.remove(index);
+        }
+        Some((peer, token))
+    }
+
+    /// Withdraws a receive, unless it has matched a message.
+    pub fn cancel(&mut self, token: Token) -> bool {
+        let index = self.receives.iter().position(|it| it.token == token);
+        index
+            .and_then(|index| self.receives.remove(index))
+            .is_some()
+    }
+
+    pub fn post_receive(&mut self, receive: Receive) {
+        let message = self.peek(&receive, true);
+        if !message.is_some_and(|message| self.receive_claimed(message, receive)) {
+            self.receives.push_back(receive);
+        }
+    }
+
+    /// Gives a claimed message its receive. Returns false if the message has been given up.
+    pub fn receive_claimed(&mut self, (peer, token): (Peer, Token), receive: Receive) -> bool {
+        let key = Key {
+            peer,
+            token,
+            response: false,
+        };
+        let is_waiting = self
+            .inbound
+            .get_mut(&key)
+            .is_some_and(|it| it.buffer.is_none());
+        let Some(mut inbound) = is_waiting.then(|| self.inbound.remove(&key)).flatten() else {
+            return false;
         };
         self.overflow_used -= inbound.length - inbound.missing;
         self.pair(key, &mut inbound, receive);
@@ -286,6 +317,7 @@ impl Semantics {
         } else {
             self.inbound.insert(key, inbound);
         }
+        true
     }
 
     fn pair(&mut self, key: Key, inbound: &mut Inbound, receive: Receive) {
