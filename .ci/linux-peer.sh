@@ -27,7 +27,7 @@ MODULES="virtio_ring virtio virtio_pci_modern_dev virtio_pci_legacy_dev virtio_p
   failover net_failover virtio_net crc32_generic crc32c_generic libcrc32c configfs
   udp_tunnel ip6_udp_tunnel ib_core ib_uverbs ib_cm iw_cm rdma_cm rdma_ucm rdma_rxe siw
   sch_netem"
-TOOLS="rdma tc ibv_rc_pingpong rping ${PROGRAMS:-}"
+TOOLS="rdma tc ibv_rc_pingpong rping udaddy ${PROGRAMS:-}"
 MTU=4200 # enough for a path MTU of 4096
 
 # Debian's kernels are configured without siw, so compile that one module from

@@ -1,6 +1,7 @@
 //! The boundary with C. No panic unwinds into the caller, and each error is returned in the form
 //! that the C function documents.
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
@@ -72,8 +73,22 @@ pub fn require(holds: bool, error: c_int) -> CResult {
     if holds { Ok(()) } else { Err(Errno(error)) }
 }
 
+/// Passes on the `errno` that a failed call has just set.
+pub fn check_errno(has_succeeded: bool) -> CResult {
+    if has_succeeded {
+        Ok(())
+    } else {
+        Err(io::Error::last_os_error().into())
+    }
+}
+
 unsafe extern "C" {
     fn pthread_setcancelstate(state: c_int, before: *mut c_int) -> c_int;
+}
+
+thread_local! {
+    /// Whether this thread is in one of our calls, and so may hold a lock.
+    pub static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Runs `work` with thread cancellation disabled, because a cancellation would unwind through Rust
@@ -84,7 +99,9 @@ pub fn guard<T>(work: impl FnOnce() -> CResult<T>) -> CResult<T> {
     // SAFETY: these calls touch only the thread's own state.
     unsafe {
         pthread_setcancelstate(DISABLE, &mut state);
+        let was_inside = IS_INSIDE.replace(true);
         let outcome = catch_unwind(AssertUnwindSafe(work)).unwrap_or(Err(Errno(libc::EIO)));
+        IS_INSIDE.set(was_inside);
         pthread_setcancelstate(state, &mut state);
         outcome.inspect_err(|error| *libc::__errno_location() = error.0)
     }

@@ -1,106 +1,113 @@
-//! An epoll set behind an event channel: one descriptor that is readable while any of several is.
+//! Queues of events behind a descriptor, as the kernel gives them to libibverbs and librdmacm.
 
-use std::collections::HashSet;
+use std::collections::VecDeque;
 use std::ffi::c_int;
-use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::sync::{Arc, Mutex};
+use std::os::fd::AsRawFd;
+use std::sync::{Condvar, Mutex};
 
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::eventfd::{EfdFlags, EventFd};
 
-use crate::boundary::{CResult, guard, lock, require};
+use crate::boundary::{CResult, Opaque, guard, lock};
 
+// A thread that is cancelled in these calls unwinds, which libc's and nix's declarations do not allow.
 unsafe extern "C-unwind" {
-    /// Declared here because a thread that is cancelled in `poll` unwinds, which libc's and nix's
-    /// declarations do not allow.
     fn poll(descriptors: *mut libc::pollfd, count: libc::nfds_t, timeout: c_int) -> c_int;
+    fn read(descriptor: c_int, place: Opaque, length: usize) -> isize;
 }
 
-pub struct Poller {
-    epoll: Epoll,
-    /// The tokens of the watched descriptors. The lock is held while a token is in use, so that its
-    /// object cannot be destroyed meanwhile.
-    tokens: Mutex<HashSet<usize>>,
+/// A queue whose descriptor counts its events. The device's lock may be held when the queue's is
+/// taken, but never the other way round.
+pub struct Events<T> {
+    semaphore: EventFd,
+    queue: Mutex<VecDeque<T>>,
 }
 
-/// A descriptor's registration in a poller, which ends when this is dropped.
-pub struct Watch {
-    poller: Arc<Poller>,
-    source: OwnedFd,
-    token: usize,
-}
-
-impl Poller {
-    pub fn new() -> io::Result<Arc<Self>> {
-        Ok(Arc::new(Self {
-            epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
-            tokens: Mutex::default(),
-        }))
+impl<T> Events<T> {
+    pub fn new() -> CResult<Self> {
+        Ok(Self {
+            semaphore: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_SEMAPHORE)?,
+            queue: Mutex::default(),
+        })
     }
 
     pub fn descriptor(&self) -> c_int {
-        self.epoll.0.as_raw_fd()
+        self.semaphore.as_raw_fd()
     }
 
-    pub fn duplicate(&self) -> io::Result<OwnedFd> {
-        self.epoll.0.try_clone()
+    pub fn push(&self, event: T) {
+        let mut queue = lock(&self.queue);
+        queue.push_back(event);
+        // The write fails only if the program has closed the descriptor.
+        let _ = self.semaphore.write(1);
     }
 
-    pub fn watch(self: &Arc<Self>, source: OwnedFd, token: usize) -> io::Result<Watch> {
-        lock(&self.tokens).insert(token);
-        let watch = Watch {
-            poller: self.clone(),
-            source,
-            token,
+    /// Takes the oldest event. Until `hold` returns, `remove` cannot run, so the event's object is alive.
+    pub fn pop(&self, hold: impl FnOnce(&T)) -> Option<T> {
+        let mut queue = lock(&self.queue);
+        queue.pop_front().inspect(hold)
+    }
+
+    /// Takes out the events of an object that is being destroyed or moved.
+    pub fn remove(&self, belongs: impl Fn(&T) -> bool) -> VecDeque<T> {
+        let mut queue = lock(&self.queue);
+        let (removed, kept) = queue.drain(..).partition::<VecDeque<_>, _>(belongs);
+        *queue = kept;
+        let mut count = 0u64;
+        let place = libc::iovec {
+            iov_base: (&raw mut count).cast(),
+            iov_len: size_of::<u64>(),
         };
-        self.epoll.add(
-            &watch.source,
-            EpollEvent::new(EpollFlags::EPOLLIN, token as u64),
-        )?;
-        Ok(watch)
-    }
-
-    /// Calls `take` with the token of a readable descriptor, if there is one. `take` must not drop
-    /// a `Watch`, because the lock is held.
-    pub fn ready<T>(&self, take: impl FnOnce(usize) -> Option<T>) -> Option<T> {
-        let tokens = lock(&self.tokens);
-        let mut events = [EpollEvent::empty()];
-        let count = self.epoll.wait(&mut events, EpollTimeout::ZERO);
-        Some(events[0].data() as usize)
-            .filter(|token| count == Ok(1) && tokens.contains(token))
-            .and_then(take)
-    }
-}
-
-impl Drop for Watch {
-    fn drop(&mut self) {
-        let mut tokens = lock(&self.poller.tokens);
-        tokens.remove(&self.token);
-        // Closing the source would not remove it from the epoll set, because it has duplicates.
-        let _ = self.poller.epoll.delete(&self.source);
-    }
-}
-
-/// Tries `take` whenever `descriptor` is readable, or once if the program has made that non-blocking. The frame
-/// owns nothing while it waits, so the thread may be cancelled then.
-pub fn wait_for(descriptor: c_int, take: impl Fn() -> CResult<bool> + Copy) -> c_int {
-    let would_block = || {
-        // SAFETY: F_GETFL takes no pointer.
-        let flags = unsafe { libc::fcntl(descriptor, libc::F_GETFL) };
-        require(flags & libc::O_NONBLOCK == 0, libc::EAGAIN).map(|()| false)
-    };
-    let mut readable = libc::pollfd {
-        fd: descriptor,
-        events: libc::POLLIN,
-        revents: 0,
-    };
-    loop {
-        match guard(|| if take()? { Ok(true) } else { would_block() }) {
-            Ok(true) => return 0,
-            // SAFETY: the pointer is to one `pollfd`.
-            Ok(false) => _ = unsafe { poll(&mut readable, 1, -1) },
-            Err(_) => return -1,
+        for _ in &removed {
+            // SAFETY: the vector covers `count`. The read must not block, because a waiting thread
+            // may have taken the count already.
+            unsafe { libc::preadv2(self.descriptor(), &place, 1, -1, libc::RWF_NOWAIT) };
         }
+        removed
+    }
+}
+
+/// Waits for an event on a queue's descriptor, and calls `take`, which says whether it found one.
+///
+/// The wait is a plain `read`, so signals, `O_NONBLOCK` and cancellation act as on the kernel's
+/// descriptor. The frame owns nothing, so a cancelled thread may unwind through it.
+pub fn wait_for(descriptor: c_int, take: impl Fn() -> CResult<bool> + Copy) -> c_int {
+    let mut count = 0u64;
+    // SAFETY: `count` has the size that is read.
+    while unsafe { read(descriptor, (&raw mut count).cast(), size_of::<u64>()) } >= 0 {
+        match guard(take) {
+            Ok(true) => return 0,
+            Ok(false) => {}
+            Err(_) => break,
+        }
+    }
+    -1
+}
+
+/// Counts an object's events that the program has taken and not acknowledged. They point to the
+/// object, so destroying it waits for them.
+#[derive(Default)]
+pub struct Unacknowledged {
+    count: Mutex<u32>,
+    lowered: Condvar,
+}
+
+impl Unacknowledged {
+    pub fn add(&self) {
+        let mut count = lock(&self.count);
+        *count = count.saturating_add(1);
+    }
+
+    pub fn acknowledge(&self, events: u32) {
+        let mut count = lock(&self.count);
+        *count = count.saturating_sub(events);
+        self.lowered.notify_all();
+    }
+
+    pub fn wait(&self) {
+        drop(
+            self.lowered
+                .wait_while(lock(&self.count), |count| *count > 0),
+        );
     }
 }
 

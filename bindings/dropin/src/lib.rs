@@ -11,9 +11,10 @@
 
 mod boundary;
 mod environment;
+mod events;
 mod fabric;
 mod ibverbs;
-mod poller;
+mod preload;
 mod rdmacm;
 mod sys;
 #[cfg(test)]

@@ -44,8 +44,20 @@ fn symbols_have_the_versions_of_the_real_libraries() {
             .output();
         real += str::from_utf8(&symbols.unwrap().stdout).unwrap();
     }
-    for line in include_str!("../symbols.txt")
+    let ours = include_str!("../symbols.txt");
+    for symbol in real
+        .split_whitespace()
+        .filter(|it| it.contains("@@MLX5") || it.contains("@@EFA"))
+    {
+        let name = symbol.split('@').next();
+        assert!(
+            ours.split_whitespace().any(|it| Some(it) == name),
+            "{symbol}"
+        );
+    }
+    for line in ours
         .lines()
+        .take_while(|line| !line.starts_with("# Newer"))
         .filter(|line| !line.starts_with('#'))
     {
         let [version, _, names @ ..] = &line.split_whitespace().collect::<Vec<_>>()[..] else {

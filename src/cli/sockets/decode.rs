@@ -1,14 +1,15 @@
 //! `rdmalab decode`
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Serialize;
 
 use crate::cli::{Status, print, print_json};
 use crate::field::decode::{
-    CaptureSummary, DecodeError, Dissection, Reader, Record, Streams, dissect, report,
+    CaptureSummary, Copies, DecodeError, Dissection, Reader, Record, Streams, dissect, read_merged,
+    report,
 };
 use crate::shared::error::{Error, Result};
 
@@ -17,8 +18,9 @@ const PIECE_BYTES: usize = 1 << 16;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Arguments {
-    /// A pcap or pcapng file, perhaps gzipped; - for standard input
-    capture: PathBuf,
+    /// A pcap or pcapng file, perhaps gzipped; - for standard input. Several are read as one job, with each packet once
+    #[arg(required = true, value_name = "CAPTURE")]
+    captures: Vec<PathBuf>,
     /// List every frame before the summary
     #[arg(long)]
     frames: bool,
@@ -28,32 +30,70 @@ pub(in crate::cli) struct Arguments {
 }
 
 pub(super) fn execute(arguments: &Arguments) -> Result<Status> {
-    decode(arguments).map_err(|error| error.in_file(&arguments.capture))
+    match &arguments.captures[..] {
+        [capture] => decode(arguments).map_err(|error| error.in_file(capture)),
+        captures if captures.iter().any(|it| it == "-") => Err(Error::input(
+            "standard input cannot be merged with other captures",
+            "save it to a file first",
+        )),
+        _ => decode(arguments),
+    }
+}
+
+fn open(capture: &Path) -> Result<Reader<'static>> {
+    if capture == "-" {
+        return Reader::new(std::io::stdin().lock());
+    }
+    Reader::new(File::open(capture).map_err(|error| {
+        Error::input(
+            format!("cannot read the file: {error}"),
+            "check its name and permissions",
+        )
+    })?)
 }
 
 fn decode(arguments: &Arguments) -> Result<Status> {
-    let reader = match arguments.capture.to_str() {
-        Some("-") => Reader::new(std::io::stdin().lock()),
-        _ => Reader::new(File::open(&arguments.capture).map_err(|error| {
-            Error::input(
-                format!("cannot read the file: {error}"),
-                "check its name and permissions",
-            )
-        })?),
-    }?;
-    let (mut summary, mut listing) = (
-        CaptureSummary::new(),
-        arguments.frames.then(|| Listing::new(arguments.json)),
-    );
+    let captures = &arguments.captures;
+    let mut summary = CaptureSummary::new();
+    let mut listing = arguments.frames.then(|| Listing::new(arguments.json));
     let mut streams = Streams::default();
-    summary.damage = reader.read(|record| {
+    let mut copies = (captures.len() > 1).then(Copies::default);
+    let mut visit = |capture: usize, record: &Record<'_>| {
         let outcome = dissect(record, &mut streams);
+        if let (Some(copies), Ok(dissection)) = (&mut copies, &outcome)
+            && let Some(gains_mark) = copies.find(capture, record, dissection)
+        {
+            if gains_mark {
+                summary.add_mark(dissection);
+            }
+            return Ok(());
+        }
         summary.add(record, &outcome)?;
         listing.as_mut().map_or(Ok(()), |listing| {
             listing.add(summary.frames.total, record, &outcome)
         })
-    })?;
-    let text = || report::summary(&arguments.capture.display().to_string(), &summary);
+    };
+    let (name, damage) = if let [capture] = &captures[..] {
+        (
+            capture.display().to_string(),
+            open(capture)?.read(|record| visit(0, record))?,
+        )
+    } else {
+        let open =
+            |index: usize| open(&captures[index]).map_err(|error| error.in_file(&captures[index]));
+        // A file that is no capture is refused before anything is printed.
+        (0..captures.len())
+            .filter(|&index| captures[index].is_file() || !captures[index].exists())
+            .try_for_each(|index| open(index).map(drop))?;
+        let damage = read_merged(captures.len(), open, visit)?;
+        let named = captures
+            .iter()
+            .zip(damage)
+            .find_map(|(capture, damage)| Some(format!("{}: {}", capture.display(), damage?)));
+        (format!("{} captures", captures.len()), named)
+    };
+    summary.damage = damage;
+    let text = || report::summary(&name, &summary);
     match (listing, arguments.json) {
         (Some(listing), true) => {
             let document =

@@ -1,6 +1,6 @@
 //! `rdmalab exec`
 
-use std::ffi::OsString;
+use std::ffi::{CString, OsStr, OsString};
 use std::fs::DirBuilder;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -14,7 +14,7 @@ use clap::ValueEnum;
 use super::network::{Network, Protocol, failure};
 use crate::cli::Status;
 use crate::shared::error::{Error, Result};
-use crate::sockets::Device;
+use crate::sockets::{Device, warn_after_exit};
 
 const LIBRARY: &str = "librdmalab_dropin.so";
 /// The file names under which programs look for the libraries that the drop-in library replaces.
@@ -25,8 +25,71 @@ const ALIASES: [&str; 7] = [
     "librdmacm.so",
     "libmlx5.so.1",
     "libefa.so.1",
-    "librdmalab-fi.so",
+    PROVIDER,
 ];
+const PROVIDER: &str = "librdmalab-fi.so";
+const UNUSED: &str = "rdmalab: warning: the program sent no packet through rdmalab\n  \
+    If it should have, it may have chosen TCP or shared memory, or be statically linked.\n";
+
+/// Returns the settings that make MPI libraries, UCX and libfabric use our device, and neither TCP nor
+/// shared memory. Each gives way to one that the user has set.
+fn middleware(transport: Protocol) -> Vec<(&'static str, &'static str)> {
+    let mut settings = vec![
+        // Debian's Open MPI turns its UCX and libfabric components off, and UCX's takes only some adapters.
+        ("OMPI_MCA_mtl", "ofi"),
+        ("OMPI_MCA_opal_common_ucx_tls", "any"),
+        ("OMPI_MCA_opal_common_ucx_devices", "any"),
+        ("OMPI_MCA_btl", "self"),
+        ("MPIR_CVAR_NOLOCAL", "1"),
+    ];
+    // Open MPI 4's `osc rdma` crashes in a compare-and-swap over libfabric, so one-sided operations go as messages.
+    let over_libfabric = [
+        ("OMPI_MCA_pml", "cm"),
+        ("OMPI_MCA_osc", "^ucx,sm,rdma"),
+        ("MPIR_CVAR_CH4_NETMOD", "ofi"),
+    ];
+    match transport {
+        Protocol::Roce => settings.extend([
+            ("OMPI_MCA_pml", "ucx"),
+            ("OMPI_MCA_osc", "ucx"),
+            ("OMPI_MCA_mtl_ofi_provider_include", "verbs"),
+            ("UCX_TLS", "rc_verbs,ud_verbs,self"),
+        ]),
+        Protocol::Iwarp => {
+            settings.extend(over_libfabric);
+            settings.push(("FI_PROVIDER", "verbs"));
+        }
+        Protocol::UltraEthernet => {
+            settings.extend(over_libfabric);
+            settings.push(("FI_PROVIDER", "rdmalab"));
+        }
+    }
+    settings
+}
+
+/// Puts `first` at the start of one of the environment's lists.
+fn prepend(command: &mut Command, list: &str, first: &OsStr) {
+    let mut all = first.to_owned();
+    if let Some(rest) = std::env::var_os(list).filter(|rest| !rest.is_empty()) {
+        all.extend([":".into(), rest]);
+    }
+    command.env(list, all);
+}
+
+/// Makes a file that the library removes at its first packet, and arranges the warning if it stays.
+fn watch_for_traffic(folder: &Path) -> Option<PathBuf> {
+    let (_, marker) = tempfile::Builder::new()
+        .prefix("unused-")
+        .tempfile_in(folder)
+        .ok()?
+        .keep()
+        .ok()?;
+    let name = CString::new(marker.as_os_str().as_bytes()).ok()?;
+    if warn_after_exit(&name, UNUSED).is_err() {
+        let _ = std::fs::remove_file(&marker);
+    }
+    Some(marker)
+}
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Arguments {
@@ -49,36 +112,46 @@ pub(super) fn execute(arguments: &Arguments) -> Result<Status> {
     let mut trial = network.config()?;
     trial.port = (network.transport != Protocol::Iwarp).then_some(0);
     drop(Device::open(trial).map_err(failure)?);
-    let folder = aliases(&library()?)?;
+    let library = library()?;
+    let folder = aliases(&library)?;
 
     let mut command = Command::new(&arguments.command[0]);
     command.args(&arguments.command[1..]);
-    for list in ["LD_LIBRARY_PATH", "FI_PROVIDER_PATH"] {
-        let mut paths = folder.clone().into_os_string();
-        std::env::var_os(list)
-            .filter(|rest| !rest.is_empty())
+    prepend(&mut command, "LD_LIBRARY_PATH", folder.as_os_str());
+    prepend(&mut command, "FI_PROVIDER_PATH", folder.as_os_str());
+    // Only preloading comes before a program's own RPATH. A path that would split the list is left to the search.
+    let splits = library
+        .as_os_str()
+        .as_bytes()
+        .iter()
+        .any(|byte| b" :".contains(byte));
+    prepend(
+        &mut command,
+        "LD_PRELOAD",
+        if splits {
+            PROVIDER.as_ref()
+        } else {
+            library.as_os_str()
+        },
+    );
+    // AddressSanitizer would refuse to start behind a preloaded library. Ours replaces no allocator.
+    prepend(
+        &mut command,
+        "ASAN_OPTIONS",
+        "verify_asan_link_order=0".as_ref(),
+    );
+    command.envs(
+        middleware(network.transport)
             .into_iter()
-            .for_each(|rest| paths.extend([":".into(), rest]));
-        command.env(list, paths);
-    }
-    if std::env::var_os("FI_PROVIDER").is_none() {
-        // libfabric's own verbs provider needs more of libibverbs than we have.
-        command.env(
-            "FI_PROVIDER",
-            if network.transport == Protocol::UltraEthernet {
-                "rdmalab"
-            } else {
-                "^verbs"
-            },
-        );
-    }
+            .filter(|(name, _)| std::env::var_os(name).is_none()),
+    );
     let absolute = |path: &Option<PathBuf>| {
         path.as_ref()
             .map(std::path::absolute)
             .transpose()
             .map_err(failure)
     };
-    let settings: [(_, Option<OsString>); 8] = [
+    let settings: [(_, Option<OsString>); 10] = [
         (
             "TRANSPORT",
             network
@@ -93,6 +166,11 @@ pub(super) fn execute(arguments: &Arguments) -> Result<Status> {
         ("LOSS", Some(network.loss.to_string().into())),
         ("DUPLICATION", Some(network.duplication.to_string().into())),
         ("REORDERING", Some(network.reordering.to_string().into())),
+        ("MARKING", Some(network.marking.to_string().into())),
+        (
+            "CONGESTION_CONTROL",
+            network.congestion_control.clone().map(Into::into),
+        ),
         ("CAPTURE", absolute(&network.capture)?.map(Into::into)),
         ("KEYS", absolute(&network.keys)?.map(Into::into)),
         ("PROFILE", arguments.profile.clone().map(Into::into)),
@@ -103,20 +181,32 @@ pub(super) fn execute(arguments: &Arguments) -> Result<Status> {
             None => command.env_remove(format!("RDMALAB_{name}")),
         };
     }
+    command.env_remove("RDMALAB_PACKAGE");
+    // An `exec` inside another leaves the warning to the outer one.
+    let marker = std::env::var_os("RDMALAB_UNUSED")
+        .is_none()
+        .then(|| watch_for_traffic(&folder))
+        .flatten();
+    command.envs(marker.iter().map(|marker| ("RDMALAB_UNUSED", marker)));
     let cause = format!(
         "cannot run `{}`: {}",
         arguments.command[0].display(),
         command.exec()
     );
+    let _ = marker.map(std::fs::remove_file);
     Err(Error::input(
         cause,
         "check its name, and that it is installed",
     ))
 }
 
-/// Finds the drop-in library beside this executable, or else in `../lib`.
+/// Finds the drop-in library beside this executable, or else in `../lib`. The Python package names its
+/// own folder in the environment, because there the executable is Python's.
 fn library() -> Result<PathBuf> {
-    let binary = std::env::current_exe().map_err(failure)?;
+    let binary = match std::env::var_os("RDMALAB_PACKAGE") {
+        Some(folder) => Path::new(&folder).join("rdmalab"),
+        None => std::env::current_exe().map_err(failure)?,
+    };
     let places = [
         binary.with_file_name(LIBRARY),
         binary.with_file_name("../lib").join(LIBRARY),

@@ -36,6 +36,12 @@ pub(super) struct Network {
     /// The chance that later packets overtake a received packet; not with iWARP
     #[arg(long, value_name = "P", default_value = "0", value_parser = chance, alias = "reorder")]
     pub reordering: f64,
+    /// The chance that a received packet gets ECN's congestion mark; not with iWARP
+    #[arg(long, value_name = "P", default_value = "0", value_parser = chance)]
+    pub marking: f64,
+    /// RoCE's congestion controller, such as dcqcn, timely, dctcp or none [default: dcqcn]
+    #[arg(long, value_name = "NAME")]
+    pub congestion_control: Option<String>,
     /// Write this end's packets to a pcap file
     #[arg(long, value_name = "FILE")]
     pub capture: Option<PathBuf>,
@@ -71,6 +77,8 @@ impl Network {
         config.faults.loss = self.loss;
         config.faults.duplication = self.duplication;
         config.faults.reordering = self.reordering;
+        config.faults.marking = self.marking;
+        config.congestion_control = self.congestion_control.clone();
         config.keys = self.keys.as_ref().map(Keys::read).transpose()?;
         Ok(config)
     }

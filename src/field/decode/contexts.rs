@@ -1,5 +1,6 @@
 //! Counters for both directions of one Ultra Ethernet packet delivery context (PDC).
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use serde::Serialize;
@@ -12,31 +13,58 @@ use crate::shared::wire::uet::{Pds, Ses};
 pub(crate) struct Key {
     pub initiator: IpAddr,
     pub target: IpAddr,
+    /// The UDP ports of the initiator and the target, if they share an address. Between hosts a source
+    /// port is only entropy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ports: Option<[u16; 2]>,
     /// The initiator's PDC id. The RUDI and UUD modes have no PDC.
     pub context: Option<u16>,
 }
 
 impl Key {
-    pub(super) fn of(ip: &Ip, pds: &Pds) -> Self {
-        let is_answer = match pds.kind {
-            Pds::CONTROL => pds.next == Pds::CREDIT,
-            kind => matches!(kind, Pds::RUDI_RESPONSE | Pds::ACK..=Pds::EXTENDED_NACK),
-        };
-        let (initiator, target, context) = match is_answer {
-            true => (ip.destination, ip.source, pds.destination),
-            false => (ip.source, ip.destination, pds.source),
-        };
+    /// Finds a packet's context. A target may also send requests on it, such as the responses to reads,
+    /// which the initiator then answers.
+    pub(super) fn of(
+        Envelope { ip, udp, .. }: &Envelope,
+        pds: &Pds,
+        known: &BTreeMap<Self, Context>,
+    ) -> Self {
         let refuses_rudi =
             matches!(pds.kind, Pds::NACK | Pds::EXTENDED_NACK) && pds.flags & Pds::FOR_RUDI != 0;
-        Self {
-            initiator,
-            target,
-            context: (pds.has_context() && !refuses_rudi).then_some(context),
-        }
+        let has_context = pds.has_context() && !refuses_rudi;
+        let is_local = ip.source == ip.destination;
+        let from_initiator = Self {
+            initiator: ip.source,
+            target: ip.destination,
+            ports: is_local.then_some([udp.source_port, udp.destination_port]),
+            context: has_context.then_some(pds.source),
+        };
+        let from_target = Self {
+            initiator: ip.destination,
+            target: ip.source,
+            ports: is_local.then_some([udp.destination_port, udp.source_port]),
+            context: has_context.then_some(pds.destination),
+        };
+        let is_answer = match pds.kind {
+            Pds::CONTROL => matches!(pds.next, Pds::CREDIT | Pds::CLOSE_REQUEST),
+            kind => matches!(kind, Pds::RUDI_RESPONSE | Pds::ACK..=Pds::EXTENDED_NACK),
+        };
+        let (usual, other, target_id) = if is_answer {
+            (from_target, from_initiator, pds.destination)
+        } else {
+            (from_initiator, from_target, pds.source)
+        };
+        let is_backwards = has_context
+            && (is_answer || pds.flags & Pds::SYN == 0)
+            && !known.contains_key(&usual)
+            && known
+                .get(&other)
+                .is_some_and(|it| it.target_id.is_none_or(|id| id == target_id));
+        if is_backwards { other } else { usual }
     }
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub(crate) struct Context {
     #[serde(flatten)]
     pub key: Key,
@@ -53,6 +81,12 @@ pub(crate) struct Context {
     pub trimmed: u64,
     pub marked: u64,
     pub control: u64,
+    /// The number of SES responses with each return code that refuses a request.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub refusals: BTreeMap<String, u64>,
+    /// The target's PDC id, once it has answered.
+    #[serde(skip)]
+    target_id: Option<u16>,
 }
 
 impl Context {
@@ -69,6 +103,8 @@ impl Context {
             trimmed: 0,
             marked: 0,
             control: 0,
+            refusals: BTreeMap::new(),
+            target_id: None,
         }
     }
 
@@ -81,6 +117,14 @@ impl Context {
     ) {
         self.trimmed += u64::from(envelope.trimmed_to.is_some());
         self.marked += u64::from(envelope.ip.ecn == Ip::CONGESTION_EXPERIENCED);
+        if let Some(name) = ses.and_then(Ses::refusal) {
+            *self.refusals.entry(name).or_default() += 1;
+        }
+        if matches!(pds.kind, Pds::ACK..=Pds::EXTENDED_ACK)
+            && self.key.context == Some(pds.destination)
+        {
+            self.target_id.get_or_insert(pds.source);
+        }
         match pds.kind {
             Pds::RUDI_RESPONSE | Pds::ACK..=Pds::EXTENDED_ACK => self.acks += 1,
             Pds::NACK | Pds::EXTENDED_NACK => self.nacks += 1,

@@ -11,7 +11,7 @@ use crate::shared::wire::infiniband::{FlowControl, GLOBAL, LOCAL, LRH_BYTES, Lrh
 use crate::shared::wire::ip::{self, IPV4_BYTES, IPV6_BYTES, Ip, Tcp, UDP_BYTES, Udp};
 use crate::shared::wire::rdma::{BTH_BYTES, Bth, ROCE_PORT, Transport};
 use crate::shared::wire::uet::{self, Pds, Ses};
-use crate::shared::wire::{Bits, Header};
+use crate::shared::wire::{Bits, Header, socket};
 use crate::shared::wire::{Envelope, Frame};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -230,7 +230,9 @@ fn ip_packet(ethernet: Ethernet, packet: Remainder<'_>, streams: &mut Streams) -
         }
         _ => return Err(DecodeError::Other),
     };
-    if !matches!(udp.destination_port, ROCE_PORT | uet::PORT) {
+    let is_uet = udp.destination_port == uet::PORT
+        || (udp.destination_port != ROCE_PORT && has_uet_crc(&ip, &udp, rest.bytes));
+    if !is_uet && udp.destination_port != ROCE_PORT {
         return Err(DecodeError::Other);
     }
     let carried = ip
@@ -258,7 +260,7 @@ fn ip_packet(ethernet: Ethernet, packet: Remainder<'_>, streams: &mut Streams) -
         },
         rest.resized(carried).resized(sent),
     );
-    if udp.destination_port == uet::PORT {
+    if is_uet {
         // The IP protocol number is an experimental one that others use too, so a packet that does
         // not parse is not called malformed.
         let judged = |flaw| {
@@ -285,6 +287,17 @@ fn ip_packet(ethernet: Ethernet, packet: Remainder<'_>, streams: &mut Streams) -
             payload,
         })
     })
+}
+
+/// Says whether a datagram ends with Ultra Ethernet's CRC. Only one endpoint of a host can have the
+/// standard port, so this is how the others' packets are known.
+fn has_uet_crc(ip: &Ip, udp: &Udp, bytes: &[u8]) -> bool {
+    let from = (ip.source, udp.source_port).into();
+    let to = (ip.destination, udp.destination_port).into();
+    let datagram = bytes.get(..usize::from(udp.length).saturating_sub(UDP_BYTES));
+    datagram
+        .and_then(<[u8]>::split_last_chunk)
+        .is_some_and(|(packet, stored)| socket::uet_crc(from, to, packet) == *stored)
 }
 
 /// Decodes a TCP segment, or returns `None` if it is not part of an iWARP connection.

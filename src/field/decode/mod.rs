@@ -2,6 +2,7 @@
 
 mod contexts;
 mod dissect;
+mod merge;
 mod queue_pairs;
 mod reader;
 mod reassembly;
@@ -20,6 +21,7 @@ use serde::{Serialize, Serializer};
 
 pub(crate) use contexts::Context;
 pub(crate) use dissect::{Check, DecodeError, Dissection, dissect};
+pub(crate) use merge::{Copies, read_merged};
 pub(crate) use queue_pairs::QueuePair;
 pub(crate) use reader::{Reader, Record};
 pub(crate) use reassembly::{MpaEvent, Streams};
@@ -187,6 +189,31 @@ impl CaptureSummary {
         Ok(())
     }
 
+    /// Counts the ECN mark of a packet that has been added already, from a capture before the mark.
+    pub fn add_mark(&mut self, dissection: &Dissection) {
+        match &dissection.frame {
+            Frame::Roce {
+                envelope: Envelope { ip, .. },
+                transport,
+                ..
+            } => {
+                self.queue_pair(
+                    Address::Ip(ip.source),
+                    Address::Ip(ip.destination),
+                    transport,
+                )
+                .marked += 1;
+            }
+            Frame::Uet { envelope, pds, .. } => {
+                let key = contexts::Key::of(envelope, pds, &self.uet_contexts);
+                self.uet_contexts
+                    .entry(key)
+                    .and_modify(|context| context.marked += 1);
+            }
+            _ => {}
+        }
+    }
+
     pub fn problem_count(&self) -> u64 {
         self.icrc.bad + self.vcrc.bad + self.mpa_crc.bad + self.frames.malformed
     }
@@ -262,7 +289,7 @@ impl CaptureSummary {
                 payload,
             } => {
                 self.frames.uet += 1;
-                let key = contexts::Key::of(&envelope.ip, pds);
+                let key = contexts::Key::of(envelope, pds, &self.uet_contexts);
                 let context = self
                     .uet_contexts
                     .entry(key)

@@ -317,6 +317,57 @@ fn other_link_types_give_the_same_packet() {
 }
 
 #[test]
+fn what_travels_backwards_on_a_uet_context_stays_in_its_row() {
+    let forward = envelope(0, uet::PORT);
+    let mut backward = forward;
+    std::mem::swap(&mut backward.ip.source, &mut backward.ip.destination);
+    let refusal = Ses {
+        form: Ses::RESPONSE,
+        return_code: Ses::BAD_KEY,
+        ..Ses::default()
+    };
+    // A read, its ACK, its response, the ACK of that, a refusal and the target's request to close.
+    let packets = [
+        (true, Pds::RUD, 0, None),
+        (false, Pds::ACK, 0, None),
+        (false, Pds::RUD, 0, None),
+        (true, Pds::ACK, 0, None),
+        (false, Pds::ACK, Ses::RESPONSE, Some(refusal)),
+        (false, Pds::CONTROL, Pds::CLOSE_REQUEST, None),
+    ];
+    let mut summary = CaptureSummary::new();
+    for (is_forward, kind, next, ses) in packets {
+        let (envelope, source, destination) = if is_forward {
+            (forward, 3, 8)
+        } else {
+            (backward, 8, 3)
+        };
+        let pds = Pds {
+            kind,
+            next,
+            source,
+            destination,
+            ..Pds::default()
+        };
+        let record = captured(&Frame::Uet {
+            envelope,
+            pds,
+            ses,
+            payload: 0,
+        });
+        summary
+            .add(&record, &dissect(&record, &mut Streams::default()))
+            .unwrap();
+    }
+    let rows = Vec::from_iter(summary.uet_contexts.values());
+    let [row] = rows[..] else { panic!("{rows:?}") };
+    assert_eq!(
+        (row.packets, row.acks, row.control, row.refusals["BAD_MKEY"]),
+        (2, 3, 1, 1)
+    );
+}
+
+#[test]
 fn uet_is_read_straight_over_ip_too() {
     let pds = Pds {
         kind: Pds::RUD,

@@ -225,12 +225,13 @@ mod verbs {
         }
         fields!(DeviceConfig {
             transport: Transport, address: Option<IpAddr>, port: Option<u16>, faults: Faults, capture: Option<PathBuf>,
-            mpa_revision: u8, mpa_crc: bool, profile: Profile, keys: Option<Keys>
+            mpa_revision: u8, mpa_crc: bool, profile: Profile, keys: Option<Keys>, congestion_control: Option<String>
         });
         fields!(Faults {
             loss: f64,
             duplication: f64,
-            reordering: f64
+            reordering: f64,
+            marking: f64
         });
         fields!(Counters {
             sent: u64,
@@ -240,13 +241,56 @@ mod verbs {
             misdirected: u64,
             denied: u64,
             unauthentic: u64,
-            replayed: u64
+            replayed: u64,
+            marked: u64,
+            notified: u64
         });
         variants!(Transport: Roce Iwarp UltraEthernet);
         variants!(Profile: AiBase AiFull Hpc);
         traits!(Device, DeviceConfig, Keys => Clone + Debug + Send + Sync);
         traits!(Transport, Profile, Counters => Copy + Debug + Eq + Send + Sync);
         traits!(Faults, Counters => Copy + Debug + Default + PartialEq);
+    }
+
+    #[test]
+    fn handlers_and_cm_ids_keep_their_signatures() {
+        type Parameters = ConnectionParameters;
+        items! {
+            Device::bind => fn(&Device, PortSpace, u16) -> Result<Listener>;
+            Device::connect => fn(&Device, (PortSpace, SocketAddr), Option<&QueuePair>, &Parameters, fn(CmEvent)) -> Result<CmId>;
+            Device::disconnect_all => fn(&Device);
+            Device::on_first_packet => fn(&Device, fn());
+            Listener::start => fn(&Listener, fn());
+            ConnectRequest::parameters => fn(&ConnectRequest) -> &Parameters;
+            ConnectRequest::accept_with => fn(&mut ConnectRequest, Option<&QueuePair>, &Parameters, fn(CmEvent)) -> Result<CmId>;
+            CmId::establish => fn(&CmId);
+            CmId::disconnect => fn(&CmId);
+            CompletionQueue::on_notification => fn(&CompletionQueue, fn());
+            CompletionQueue::waiting => fn(&CompletionQueue) -> usize;
+            CompletionQueue::wait_for_any => fn(&CompletionQueue, Duration) -> bool;
+            SharedReceiveQueue::arm => fn(&SharedReceiveQueue, u32, fn());
+            MemoryRegion::remote_writes => fn(&MemoryRegion) -> u64;
+            QueuePair::on_async_event => fn(&QueuePair, fn(AsyncEvent));
+            QueuePair::remote_accesses => fn(&QueuePair) -> [u64; 2];
+            QueuePair::peek => fn(&QueuePair, ReceiveRequest<'_>, bool) -> Result<Option<Completion>>;
+            QueuePair::cancel_receive => fn(&QueuePair, u64) -> Result<bool>;
+            |event| match event {
+                CmEvent::Replied(theirs) | CmEvent::Established(Some(theirs)) => (0, theirs.private_data),
+                CmEvent::Rejected { reason, private_data, .. } => (reason, private_data),
+                _ => (0, Vec::new()),
+            } => fn(CmEvent) -> (u16, Vec<u8>);
+        }
+        fields!(Parameters {
+            private_data: Vec<u8>, queue_pair: u32, queue_key: u32, receive_psn: u32, mtu: u16, responder_resources: u8,
+            initiator_depth: u8, retries: u8, not_ready_retries: u8, flow_control: bool, shared_receives: bool, port: u16
+        });
+        fields!(ReceiveRequest<'_> { claimed: Option<u64> });
+        variants!(PortSpace: Tcp Udp);
+        variants!(CmEvent: Unreachable Disconnected TimewaitExit);
+        variants!(AsyncEvent: CommunicationEstablished AccessError RequestError LastWqeReached);
+        traits!(CmId => Debug + Send + Sync);
+        traits!(Parameters, CmEvent, PortSpace, AsyncEvent => Clone + Debug + Eq + Send + Sync);
+        traits!(Parameters => Default);
     }
 
     #[test]

@@ -29,7 +29,7 @@ static struct fi_cq_err_entry failed(int end) {
 
 int main(void) {
     struct fi_info *hints = fi_allocinfo(), *info;
-    hints->caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SOURCE;
+    hints->caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SOURCE | FI_MULTI_RECV | FI_RMA_EVENT;
     hints->ep_attr->type = FI_EP_MSG;
     hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_PROV_KEY;
     hints->tx_attr->msg_order = FI_ORDER_SAS;
@@ -42,14 +42,17 @@ int main(void) {
     struct fid_av *av;
     struct fid_ep *ep[2];
     struct fid_mr *mr;
-    struct fid_cntr *counter;
+    struct fid_cntr *accesses, *writes;
     CHECK(!fi_fabric(info->fabric_attr, &fabric, NULL) && !fi_domain(fabric, info, &domain, NULL));
     CHECK(!fi_av_open(domain, &(struct fi_av_attr){0}, &av, NULL));
-    CHECK(fi_cntr_open(domain, &(struct fi_cntr_attr){0}, &counter, NULL) == -FI_ENOSYS);
+    CHECK(!fi_cntr_open(domain, &(struct fi_cntr_attr){0}, &accesses, NULL) && !fi_cntr_open(domain, &(struct fi_cntr_attr){0}, &writes, NULL));
+    fi_addr_t index;
+    CHECK(fi_av_insert(av, (char[64]){0}, 1, &index, 0, NULL) == 0 && index == FI_ADDR_NOTAVAIL);
     for (int end = 0; end < 2; end++) {
         char name[64];
         CHECK(!fi_cq_open(domain, &(struct fi_cq_attr){.format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_UNSPEC}, &cq[end], NULL));
         CHECK(!fi_endpoint(domain, info, &ep[end], NULL) && !fi_ep_bind(ep[end], &av->fid, 0));
+        CHECK(!fi_ep_bind(ep[end], &accesses->fid, FI_REMOTE_READ | FI_REMOTE_WRITE));
         CHECK(!fi_ep_bind(ep[end], &cq[end]->fid, FI_TRANSMIT | FI_RECV) && !fi_enable(ep[end]));
         CHECK(!fi_getname(&ep[end]->fid, name, &(size_t){sizeof name}) && fi_av_insert(av, name, 1, NULL, 0, NULL) == 1);
     }
@@ -63,7 +66,17 @@ int main(void) {
     struct fi_cq_err_entry error = failed(1);
     CHECK(error.err == FI_ETRUNC && error.len == 4 && error.olen == 2 && error.data == 99 && !memcmp(in, "firs", 4));
 
+    /* A buffer for several messages is given back with the last that fits. */
+    CHECK(!fi_setopt(&ep[1]->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &(size_t){100}, sizeof(size_t)));
+    CHECK(!fi_recvmsg(ep[1], &(struct fi_msg){&(struct iovec){in, 250}, NULL, 1, FI_ADDR_UNSPEC, in}, FI_MULTI_RECV));
+    for (int i = 0; i < 2; i++) {
+        CHECK(!fi_inject(ep[0], out + 7 * i, 100, 1));
+        entry = done(1, FI_MSG | FI_RECV | (i ? FI_MULTI_RECV : 0));
+        CHECK(entry.buf == in + 100 * i && entry.len == 100 && !memcmp(entry.buf, out + 7 * i, 100));
+    }
+
     CHECK(!fi_mr_reg(domain, &target, sizeof target, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 0, 0, &mr, NULL));
+    CHECK(!fi_mr_bind(mr, &writes->fid, FI_REMOTE_WRITE));
     uint64_t key = fi_mr_key(mr), at = (uintptr_t)target.bytes;
     CHECK(!fi_writedata(ep[0], out, SIZE, NULL, 7, 1, at, key, NULL));
     done(0, FI_RMA | FI_WRITE);
@@ -87,8 +100,10 @@ int main(void) {
     CHECK(!fi_atomicvalid(ep[0], FI_INT8, FI_BXOR, &count) && fi_atomicvalid(ep[0], FI_FLOAT, FI_BXOR, &count) == -FI_EOPNOTSUPP);
 
     CHECK(!fi_write(ep[0], out, 8, NULL, 1, at, key ^ 1, NULL) && failed(0).err == FI_EACCES);
-    struct fid *all[] = {&mr->fid, &ep[0]->fid, &ep[1]->fid, &cq[0]->fid, &cq[1]->fid, &av->fid, &domain->fid, &fabric->fid};
-    for (int i = 0; i < 8; i++) CHECK(!fi_close(all[i]));
+    /* One write and one atomic fetched nothing. One read and three atomics did. */
+    CHECK(!fi_cntr_wait(accesses, 6, 60000) && fi_cntr_read(accesses) == 6 && fi_cntr_read(writes) == 2);
+    struct fid *all[] = {&mr->fid, &ep[0]->fid, &ep[1]->fid, &accesses->fid, &writes->fid, &cq[0]->fid, &cq[1]->fid, &av->fid, &domain->fid, &fabric->fid};
+    for (int i = 0; i < 10; i++) CHECK(!fi_close(all[i]));
     fi_freeinfo(info);
     return 0;
 }

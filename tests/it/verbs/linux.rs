@@ -16,9 +16,18 @@ const PING_BYTES: usize = 9001;
 
 /// Builds one of the C programs in this folder.
 pub(super) fn compile(lab: &Lab, name: &str, libraries: &[&str]) -> std::path::PathBuf {
+    compile_with("cc", lab, name, libraries)
+}
+
+pub(super) fn compile_with(
+    compiler: &str,
+    lab: &Lab,
+    name: &str,
+    libraries: &[&str],
+) -> std::path::PathBuf {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/it/verbs/{name}.c"));
     assert!(
-        Command::new("cc")
+        Command::new(compiler)
             .arg(source)
             .arg("-o")
             .arg(lab.path(name))
@@ -100,6 +109,10 @@ fn stock_programs(transport: &str) {
         persist(|| client(format!("{ping} -c")), true);
         finish(serving);
         if transport == "roce" {
+            let lookup = format!("udaddy -p {}", free_port());
+            let serving = server(format!("{lookup} -b {address}"));
+            persist(|| client(format!("{lookup} -s {address}")), true);
+            finish(serving);
             let port = free_port();
             let pingpong = format!("ibv_rc_pingpong -g 1 -c -n 50 -p {port}");
             let serving = server(pingpong.clone());

@@ -1,9 +1,12 @@
 //! RDMA over sockets, on loopback.
 #![cfg(target_os = "linux")]
 
+mod congestion;
 mod connections;
 mod guards;
 mod linux;
+mod matching;
+mod middleware;
 mod operations;
 mod perf;
 mod programs;

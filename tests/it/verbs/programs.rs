@@ -15,7 +15,7 @@ const NOBODY: u32 = 65534;
 const LOSSES: [&str; 2] = ["", "--loss 1%"];
 
 /// A folder with the command and its library, which anyone may use.
-pub(super) struct Installation(Lab);
+pub(super) struct Installation(pub Lab);
 
 impl Installation {
     fn without_library() -> Self {
@@ -43,7 +43,7 @@ impl Installation {
     pub fn start(&self, options: &str, program: &str) -> Child {
         let mut command = Command::new("timeout");
         command
-            .args(["120", "./rdmalab", "exec"])
+            .args(["--kill-after=5", "120", "./rdmalab", "exec"])
             .args(options.split_whitespace())
             .arg("--")
             .args(program.split_whitespace());
@@ -66,7 +66,7 @@ impl Installation {
 
     /// Runs a server and then its client. In both, `PORT` stands for a free port and `HOST` for the server's device.
     #[track_caller]
-    fn pair(&self, options: &str, server: &str, client: &str) -> String {
+    pub fn pair(&self, options: &str, server: &str, client: &str) -> String {
         let (host, port) = (own_address(), free_port());
         let fill = |line: &str| {
             line.replace("HOST", &host.to_string())
@@ -193,18 +193,65 @@ fn the_device_is_listed_and_the_ping_pongs_pass() {
 }
 
 #[test]
+#[ignore = "needs the drop-in library and librdmacm-dev"]
+fn waits_lifetimes_and_events_are_as_the_manual_pages_say() {
+    let (lab, address) = (Installation::new(), own_address());
+    compile(&lab.0, "lifetimes", &["-lrdmacm", "-libverbs"]);
+    assert_eq!(
+        finish(lab.start(
+            &format!("--address {address}"),
+            &format!("./lifetimes {address}")
+        )),
+        ""
+    );
+}
+
+#[test]
+#[ignore = "needs the drop-in library and libibverbs-dev"]
+fn a_program_with_its_own_rpath_still_gets_our_device_and_one_that_sends_nothing_is_warned() {
+    let lab = Installation::new();
+    assert!(
+        finish(lab.start("", "true")).starts_with("rdmalab: warning: the program sent no packet")
+    );
+    let real = Command::new("cc")
+        .arg("-print-file-name=libibverbs.so.1")
+        .output()
+        .unwrap()
+        .stdout;
+    let folder = Path::new(str::from_utf8(&real).unwrap().trim())
+        .parent()
+        .unwrap()
+        .display();
+    compile(
+        &lab.0,
+        "exercise",
+        &[
+            "-libverbs",
+            &format!("-Wl,--disable-new-dtags,-rpath,{folder}"),
+        ],
+    );
+    assert_eq!(
+        lab.pair("", "./exercise 0 PORT", "./exercise 0 PORT 127.0.0.1"),
+        ""
+    );
+}
+
+#[test]
 #[ignore = "needs the drop-in library and rdmacm-utils"]
 fn rping_passes_over_roce_and_iwarp() {
     let lab = Installation::new();
     for transport in ["--transport roce", "--transport iwarp"] {
         for loss in LOSSES {
             let line = "rping -V -v -C 50 -S 1000 -a HOST -p PORT";
-            let output = lab.pair(
-                &format!("{transport} {loss}"),
-                &format!("{line} -s"),
-                &format!("{line} -c"),
-            );
-            assert_eq!(output.matches("rdma-ping-49:").count(), 2, "{output}");
+            // With -q, rping makes its queue pair itself and moves it through the states.
+            for own_pair in ["", "-q"] {
+                let output = lab.pair(
+                    &format!("{transport} {loss}"),
+                    &format!("{line} {own_pair} -s"),
+                    &format!("{line} {own_pair} -c"),
+                );
+                assert_eq!(output.matches("rdma-ping-49:").count(), 2, "{output}");
+            }
         }
         let output = lab.pair(
             transport,

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use libc::{EAGAIN, EINVAL, ENOMEM, iovec};
 use rdmalab::verbs::{
@@ -10,10 +10,13 @@ use rdmalab::verbs::{
     Service,
 };
 
-use super::domain::{Av, Domain, copy_out};
+use super::addresses::{Av, copy_out};
+use super::counters::Counter;
+use super::domain::Domain;
 use super::info::{DEPTH, INJECT_BYTES, or_zeroed};
-use super::queue::{Bindings, Cq, DomainState, Pending};
-use super::{FI_ADDR_NOTAVAIL, Table, atomics, calls, close, open_object};
+use super::queue::Cq;
+use super::requests::{DomainState, EndpointState, Pending};
+use super::{FI_ADDR_NOTAVAIL, Table, atomics, calls, close, head, matching, open_object};
 use crate::boundary::*;
 use crate::sys::libfabric::*;
 
@@ -30,12 +33,14 @@ const KNOWN_FLAGS: u64 = FI_COMPLETION
     | FI_REMOTE_CQ_DATA
     | FI_MORE
     | NO_COMPLETION;
+const RECEIVE_FLAGS: u64 = FI_PEEK | FI_CLAIM | FI_DISCARD | FI_MULTI_RECV;
+const COUNTED: u64 = FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
 
 #[repr(C)]
 pub struct Ep {
     c: fid_ep,
-    core: Arc<DomainState>,
-    pair: QueuePair,
+    pub pair: Arc<QueuePair>,
+    pub core: Arc<DomainState>,
     /// The flags of calls that take none: first for sends, then for receives.
     pub default_flags: [u64; 2],
     /// Whether a receive may name its source (`FI_DIRECTED_RECV`).
@@ -60,9 +65,6 @@ pub unsafe extern "C" fn open(
     ep: *mut *mut Ep,
     context: Opaque,
 ) -> c_int {
-    extern "C" fn no_option() -> c_int {
-        -libc::ENOPROTOOPT
-    }
     static BASE: Table<fi_ops> = Table::new(|| {
         table!(fi_ops {
             close: close::<Ep>,
@@ -72,8 +74,9 @@ pub unsafe extern "C" fn open(
     });
     static OPS: Table<fi_ops_ep> = Table::new(|| {
         table!(fi_ops_ep {
-            getopt: no_option,
-            setopt: no_option
+            cancel: matching::cancel,
+            getopt: get_option,
+            setopt: set_option
         })
     });
     static CM: Table<fi_ops_cm> = Table::new(|| table!(fi_ops_cm { getname: name }));
@@ -92,16 +95,12 @@ pub unsafe extern "C" fn open(
         let mut config = QueuePairConfig::new(service, &core.queue, &core.queue);
         config.send_depth = DEPTH as u32;
         config.receive_depth = DEPTH as u32;
-        let pair = core.domain.queue_pair(&config)?;
+        let pair = Arc::new(core.domain.queue_pair(&config)?);
         lock(&core.requests)
-            .bindings
-            .insert(pair.number(), Bindings::default());
+            .endpoints
+            .insert(pair.number(), EndpointState::new(pair.clone()));
         let c = fid_ep {
-            fid: fid {
-                fclass: FI_CLASS_EP,
-                context,
-                ops: BASE.get(),
-            },
+            fid: head(FI_CLASS_EP, context, &BASE),
             ops: OPS.get(),
             cm: CM.get(),
             msg: calls::MESSAGES.get(),
@@ -120,10 +119,79 @@ pub unsafe extern "C" fn open(
     })
 }
 
+/// Makes a shared transmit context. It has no state, because an endpoint's own queue costs nothing while it is empty.
+pub unsafe extern "C" fn open_shared_transmit(
+    _: Opaque,
+    _: Opaque,
+    shared: *mut *mut fid_stx,
+    context: Opaque,
+) -> c_int {
+    static BASE: Table<fi_ops> = Table::new(|| {
+        table!(fi_ops {
+            close: close::<fid_stx>
+        })
+    });
+    static OPS: Table<fi_ops_ep> = Table::new(Default::default);
+    open_object(shared, || {
+        Ok(fid_stx {
+            fid: head(FI_CLASS_STX_CTX, context, &BASE),
+            ops: OPS.get(),
+        })
+    })
+}
+
+/// Gives `change` the endpoint's one option, `FI_OPT_MIN_MULTI_RECV`.
+fn with_option(ep: &Ep, option: [c_int; 2], size: usize, change: impl FnOnce(&mut usize)) -> isize {
+    or_negative(|| {
+        require(
+            option == [FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV],
+            libc::ENOPROTOOPT,
+        )?;
+        require(size >= size_of::<usize>(), FI_ETOOSMALL)?;
+        let mut requests = lock(&ep.core.requests);
+        change(
+            &mut requests
+                .endpoints
+                .get_mut(&ep.pair.number())
+                .ok_or(Errno(EINVAL))?
+                .least_room,
+        );
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn get_option(
+    ep: &Ep,
+    level: c_int,
+    name: c_int,
+    value: *mut usize,
+    size: &mut usize,
+) -> isize {
+    with_option(ep, [level, name], *size, |option| {
+        value.write_unaligned(*option);
+        *size = size_of::<usize>();
+    })
+}
+
+unsafe extern "C" fn set_option(
+    ep: &Ep,
+    level: c_int,
+    name: c_int,
+    value: *const usize,
+    size: usize,
+) -> isize {
+    with_option(ep, [level, name], size, |option| {
+        *option = value.read_unaligned()
+    })
+}
+
 unsafe extern "C" fn bind(ep: &Ep, object: *const fid, flags: u64) -> isize {
     or_negative(|| {
         let mut requests = lock(&ep.core.requests);
-        let bindings = requests.bindings.entry(ep.pair.number()).or_default();
+        let bindings = requests
+            .endpoints
+            .get_mut(&ep.pair.number())
+            .ok_or(Errno(EINVAL))?;
         match non_null(object)?.fclass {
             FI_CLASS_AV => bindings.addresses = Some((*object.cast::<Av>()).1.clone()),
             FI_CLASS_CQ => {
@@ -139,7 +207,16 @@ unsafe extern "C" fn bind(ep: &Ep, object: *const fid, flags: u64) -> isize {
                     ));
                 }
             }
-            class => require(class == FI_CLASS_EQ, libc::ENOSYS)?,
+            FI_CLASS_CNTR => {
+                require(flags & !COUNTED == 0, FI_EBADFLAGS)?;
+                bindings
+                    .counters
+                    .push(((*object.cast::<Counter>()).counts.clone(), flags));
+            }
+            class => require(
+                matches!(class, FI_CLASS_EQ | FI_CLASS_STX_CTX),
+                libc::ENOSYS,
+            )?,
         }
         Ok(())
     })
@@ -166,7 +243,13 @@ impl Ep {
     /// entry.
     pub unsafe fn post(&self, operation: Option<Operation>, kind: u64, call: Call<'_>) -> isize {
         or_negative(|| {
-            require(call.flags & !KNOWN_FLAGS == 0, FI_EBADFLAGS)?;
+            let known = KNOWN_FLAGS
+                | if operation.is_none() {
+                    RECEIVE_FLAGS
+                } else {
+                    0
+                };
+            require(call.flags & !known == 0, FI_EBADFLAGS)?;
             let is_source = matches!(operation, Some(Operation::Send | Operation::Write(_)));
             let length = call
                 .pieces
@@ -199,16 +282,19 @@ impl Ep {
                         access,
                     )?;
                     slices.push(region.slice(0..piece.iov_len));
-                    regions.push(region);
+                    regions.push(Arc::new(region));
                 }
             }
             let (mut requests, queue_pair) = (lock(&self.core.requests), self.pair.number());
-            let bindings = requests.bindings.get(&queue_pair).ok_or(Errno(EINVAL))?;
-            let (_, is_selective) = bindings.queues[usize::from(operation.is_none())]
-                .as_ref()
-                .ok_or(Errno(FI_ENOCQ))?;
-            let is_reported = call.flags & NO_COMPLETION == 0
-                && (!is_selective || call.flags & FI_COMPLETION != 0);
+            let bindings = requests.endpoints.get(&queue_pair).ok_or(Errno(EINVAL))?;
+            let is_reported = match &bindings.queues[usize::from(operation.is_none())] {
+                Some((_, is_selective)) => {
+                    call.flags & NO_COMPLETION == 0
+                        && (!is_selective || call.flags & FI_COMPLETION != 0)
+                }
+                None if bindings.counters.iter().any(|(_, flags)| flags & kind != 0) => false,
+                None => return Err(Errno(FI_ENOCQ)),
+            };
             let find = || {
                 lock(bindings.addresses.as_ref().ok_or(Errno(FI_ENOAV))?)
                     .get(call.peer)
@@ -218,69 +304,72 @@ impl Ep {
                 .then(find)
                 .transpose()?;
             let (id, tag) = (requests.last_id + 1, call.tag.map(|(tag, _)| tag));
+            let is_multi = call.flags & FI_MULTI_RECV != 0 && tag.is_none();
+            let entry = fi_cq_err_entry {
+                op_context: call.context,
+                flags: kind,
+                len: if operation.is_some() {
+                    usize::MAX
+                } else {
+                    length
+                },
+                buf: call
+                    .pieces
+                    .first()
+                    .filter(|_| is_multi)
+                    .map_or(std::ptr::null_mut(), |it| it.iov_base),
+                ..Default::default()
+            };
+            let pending = Pending {
+                queue_pair,
+                entry,
+                is_reported,
+                discards: false,
+                regions,
+            };
             let posted = if let Some(operation) = operation {
                 let mut request = SendRequest::new(id, operation, &slices);
                 request.inline = &inline;
                 request.to = peer;
                 request.tag = tag;
                 request.immediate = (call.flags & FI_REMOTE_CQ_DATA != 0).then_some(call.data);
-                self.pair.post_send(request)
+                self.pair
+                    .post_send(request)
+                    .map(|()| requests.add(pending))
+                    .map_err(Errno::from)
             } else {
                 let mut request = ReceiveRequest::new(id, &slices);
                 request.from = peer;
                 request.tag = tag;
                 request.ignored = call.tag.map_or(0, |(_, ignored)| ignored);
-                self.pair.post_receive(request)
+                requests.receive(request, pending, call.flags)
             };
-            posted.map_err(Errno::from).map_err(|error| {
+            posted.map_err(|error| {
                 if error.0 == ENOMEM {
                     Errno(EAGAIN)
                 } else {
                     error
                 }
-            })?;
-            let len = if operation.is_some() {
-                usize::MAX
-            } else {
-                length
-            };
-            let entry = fi_cq_err_entry {
-                op_context: call.context,
-                flags: kind,
-                len,
-                ..Default::default()
-            };
-            requests.pending.insert(
-                id,
-                Pending {
-                    queue_pair,
-                    entry,
-                    is_reported,
-                    _regions: regions,
-                },
-            );
-            requests.last_id = id;
-            Ok(())
+            })
         })
     }
 }
 
 impl Drop for Ep {
     fn drop(&mut self) {
-        let (number, start) = (self.pair.number(), Instant::now());
+        let number = self.pair.number();
         let is_unfinished = |it: &Pending| {
-            it.queue_pair == number && !it.is_reported && it.entry.flags & FI_RECV == 0
+            it.queue_pair == number && !it.is_reported && it.entry.flags & (FI_SEND | FI_WRITE) != 0
         };
-        while lock(&self.core.requests)
-            .pending
-            .values()
-            .any(is_unfinished)
-            && start.elapsed() < LINGER
-        {
-            self.core.progress(LINGER / 100);
-        }
+        self.core.wait_until(LINGER, || {
+            self.core.poll();
+            !lock(&self.core.requests)
+                .pending
+                .values()
+                .any(is_unfinished)
+        });
         let mut requests = lock(&self.core.requests);
-        requests.bindings.remove(&number);
+        requests.endpoints.remove(&number);
         requests
             .pending
             .retain(|_, pending| pending.queue_pair != number);

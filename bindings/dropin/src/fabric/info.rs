@@ -15,13 +15,16 @@ pub const NAME: &CStr = c"rdmalab";
 const FABRIC: &CStr = c"ultra-ethernet";
 pub const DEPTH: usize = 1 << 16;
 pub const INJECT_BYTES: usize = 4096;
+/// `FI_SHARED_CONTEXT`, whose macro bindgen cannot evaluate.
+const SHARED_CONTEXT: usize = usize::MAX;
 const IOV_LIMIT: usize = 32;
 const MAX_MESSAGE_BYTES: usize = 1 << 30;
 const PRIMARY_CAPS: u64 = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC;
 const TX_CAPS: u64 = FI_SEND | FI_READ | FI_WRITE;
 const RX_CAPS: u64 = FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE;
 const COMM_CAPS: u64 = FI_LOCAL_COMM | FI_REMOTE_COMM;
-const SOURCE_CAPS: u64 = FI_SOURCE | FI_DIRECTED_RECV;
+/// The capabilities of a receiver that a program gets only if it asks for them.
+const EXTRA_CAPS: u64 = FI_SOURCE | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_RMA_EVENT;
 /// The orderings that reliable ordered delivery (ROD) gives. RMA write after read is missing: a
 /// read takes its data when the response is sent, so a later write may overtake it.
 const ORDERS: u64 = FI_ORDER_SAS
@@ -39,13 +42,21 @@ pub unsafe fn or_zeroed<T: Copy + Default>(attributes: *const T) -> T {
     attributes.as_ref().copied().unwrap_or_default()
 }
 
+/// Copies attributes into a block from `malloc`, with zeros for the fields that a newer libfabric has added.
+fn with_room<T: Copy>(attributes: T) -> *mut T {
+    #[derive(Clone, Copy)]
+    #[repr(C)]
+    struct Padded<T>(T, [u64; 16]);
+    malloc_copy(&[Padded(attributes, [0; 16])]).cast()
+}
+
 fn capabilities(requested: u64) -> CResult<u64> {
     let lacking = if environment::profile() == Profile::AiBase {
         FI_TAGGED | FI_READ | FI_REMOTE_READ
     } else {
         0
     };
-    let all = (PRIMARY_CAPS | TX_CAPS | RX_CAPS | COMM_CAPS | SOURCE_CAPS) & !lacking;
+    let all = (PRIMARY_CAPS | TX_CAPS | RX_CAPS | COMM_CAPS | EXTRA_CAPS) & !lacking;
     require(requested & !all == 0, ENODATA)?;
     let or_all = |group: u64| {
         group
@@ -58,7 +69,7 @@ fn capabilities(requested: u64) -> CResult<u64> {
     Ok(or_all(PRIMARY_CAPS)
         | or_all(TX_CAPS | RX_CAPS)
         | COMM_CAPS
-        | (SOURCE_CAPS & if requested == 0 { all } else { requested }))
+        | (EXTRA_CAPS & if requested == 0 { all } else { requested }))
 }
 
 pub unsafe extern "C" fn getinfo(
@@ -96,10 +107,10 @@ pub unsafe extern "C" fn getinfo(
             ends[1].is_none_or(|peer| peer.is_ipv4() == source.is_ipv4()),
             ENODATA,
         )?;
-        *found = malloc_copy(&[fi_info {
+        *found = with_room(fi_info {
             addr_format: format,
             ..offer(&requested, hints.is_null(), source, ends[1])?
-        }]);
+        });
         Ok(())
     })
 }
@@ -136,14 +147,15 @@ unsafe fn offer(
         matches!(ep.type_, 0 | FI_EP_RDM)
             && matches!(ep.protocol, 0 | FI_PROV_SPECIFIC)
             && ep.auth_key_size == 0,
-        ep.max_msg_size <= MAX_MESSAGE_BYTES && ep.tx_ctx_cnt.max(ep.rx_ctx_cnt) <= 1,
+        ep.max_msg_size <= MAX_MESSAGE_BYTES
+            && matches!(ep.tx_ctx_cnt, 0 | 1 | SHARED_CONTEXT)
+            && ep.rx_ctx_cnt <= 1,
+        domain.caps & !COMM_CAPS == 0,
         order & !ORDERS == 0 && tx.comp_order | rx.comp_order == 0,
         tx.inject_size <= INJECT_BYTES
             && tx.size.max(rx.size) <= DEPTH
             && tx.iov_limit.max(rx.iov_limit) <= IOV_LIMIT,
-        tx.rma_iov_limit.max(domain.mr_iov_limit) <= 1
-            && domain.cq_data_size <= 8
-            && domain.cntr_cnt == 0,
+        tx.rma_iov_limit.max(domain.mr_iov_limit) <= 1 && domain.cq_data_size <= 8,
     ];
     require(!holds.contains(&false), ENODATA)?;
     let (msg_order, ordered) = if order == 0 {
@@ -151,6 +163,7 @@ unsafe fn offer(
     } else {
         (ORDERS, MAX_MESSAGE_BYTES)
     };
+    let or_default = |asked, default| if asked == 0 { default } else { asked };
     let (source, peer) = (address_bytes(source), peer.map(address_bytes));
     Ok(fi_info {
         caps,
@@ -158,7 +171,7 @@ unsafe fn offer(
         src_addr: malloc_copy(&source).cast(),
         dest_addrlen: peer.as_ref().map_or(0, Vec::len),
         dest_addr: peer.map_or(null_mut(), |peer| malloc_copy(&peer).cast()),
-        tx_attr: malloc_copy(&[fi_tx_attr {
+        tx_attr: with_room(fi_tx_attr {
             caps: caps & (PRIMARY_CAPS | TX_CAPS),
             op_flags: tx.op_flags,
             msg_order,
@@ -167,16 +180,16 @@ unsafe fn offer(
             iov_limit: IOV_LIMIT,
             rma_iov_limit: 1,
             ..Default::default()
-        }]),
-        rx_attr: malloc_copy(&[fi_rx_attr {
-            caps: caps & (PRIMARY_CAPS | RX_CAPS | SOURCE_CAPS),
+        }),
+        rx_attr: with_room(fi_rx_attr {
+            caps: caps & (PRIMARY_CAPS | RX_CAPS | EXTRA_CAPS),
             op_flags: rx.op_flags,
             msg_order,
             size: DEPTH,
             iov_limit: IOV_LIMIT,
             ..Default::default()
-        }]),
-        ep_attr: malloc_copy(&[fi_ep_attr {
+        }),
+        ep_attr: with_room(fi_ep_attr {
             type_: FI_EP_RDM,
             protocol: FI_PROV_SPECIFIC,
             protocol_version: 1,
@@ -188,25 +201,24 @@ unsafe fn offer(
             } else {
                 ep.mem_tag_format
             },
-            tx_ctx_cnt: 1,
+            tx_ctx_cnt: ep.tx_ctx_cnt.max(1),
             rx_ctx_cnt: 1,
             ..Default::default()
-        }]),
-        domain_attr: malloc_copy(&[fi_domain_attr {
+        }),
+        domain_attr: with_room(fi_domain_attr {
             name: libc::strdup(NAME.as_ptr()),
-            threading: FI_THREAD_SAFE,
-            control_progress: FI_PROGRESS_AUTO,
-            data_progress: FI_PROGRESS_AUTO,
+            // The provider is thread-safe and makes progress by itself, which meets any model that is asked for.
+            threading: or_default(domain.threading, FI_THREAD_SAFE),
+            control_progress: or_default(domain.control_progress, FI_PROGRESS_AUTO),
+            data_progress: or_default(domain.data_progress, FI_PROGRESS_AUTO),
             resource_mgmt: FI_RM_ENABLED,
-            av_type: if domain.av_type == 0 {
-                FI_AV_TABLE
-            } else {
-                domain.av_type
-            },
+            av_type: or_default(domain.av_type, FI_AV_TABLE),
             mr_mode,
             mr_key_size: 4,
             cq_data_size: 8,
             cq_cnt: 1024,
+            cntr_cnt: 1024,
+            max_ep_stx_ctx: 1024,
             ep_cnt: 1024,
             tx_ctx_cnt: 1024,
             rx_ctx_cnt: 1024,
@@ -216,11 +228,11 @@ unsafe fn offer(
             caps: COMM_CAPS,
             mr_cnt: 1 << 24,
             ..Default::default()
-        }]),
-        fabric_attr: malloc_copy(&[fi_fabric_attr {
+        }),
+        fabric_attr: with_room(fi_fabric_attr {
             name: libc::strdup(FABRIC.as_ptr()),
             ..Default::default()
-        }]),
+        }),
         ..Default::default()
     })
 }

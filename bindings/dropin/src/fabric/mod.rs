@@ -1,20 +1,34 @@
 //! A libfabric provider for Ultra Ethernet, with reliable datagram endpoints.
 
+mod addresses;
 mod atomics;
 mod calls;
+mod counters;
 mod domain;
 mod endpoint;
+mod events;
 mod info;
+mod matching;
 mod queue;
+mod requests;
 
 use std::ffi::c_int;
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use crate::boundary::*;
 use crate::sys::libfabric::*;
 
 /// The `fi_addr_t` of no peer in particular. bindgen cannot evaluate its macro.
 const FI_ADDR_NOTAVAIL: fi_addr_t = fi_addr_t::MAX;
+
+/// The newest version of libfabric's interface that the provider has been checked against. Later versions
+/// only append fields to the structures that it uses.
+const NEWEST_VERSION: u32 = version(2, 6);
+
+const fn version(major: u32, minor: u32) -> u32 {
+    major << 16 | minor
+}
 
 /// The entry point that libfabric looks for in a provider.
 #[unsafe(no_mangle)]
@@ -26,7 +40,7 @@ extern "C" fn fi_prov_ini() -> *mut fi_provider {
         });
         Ok(into_raw(fi_provider {
             version: 1,
-            fi_version: FI_MAJOR_VERSION << 16 | FI_MINOR_VERSION,
+            fi_version: NEWEST_VERSION,
             name: info::NAME.as_ptr(),
             ..functions
         }))
@@ -75,6 +89,30 @@ impl<T> Table<T> {
 
 unsafe extern "C" fn close<T>(object: *mut T) -> isize {
     or_negative(|| destroy(object))
+}
+
+/// Makes the head of an object of this class.
+fn head(fclass: usize, context: Opaque, base: &Table<fi_ops>) -> fid {
+    fid {
+        fclass,
+        context,
+        ops: base.get(),
+    }
+}
+
+/// Converts one of libfabric's timeouts, where a negative one waits for ever.
+fn timeout(milliseconds: c_int) -> Duration {
+    milliseconds
+        .try_into()
+        .map_or(Duration::MAX, Duration::from_millis)
+}
+
+/// Checks that a queue or a counter asks for no wait object that the program could wait on itself.
+fn check_wait_object(kind: fi_wait_obj) -> CResult {
+    require(
+        matches!(kind, FI_WAIT_NONE | FI_WAIT_UNSPEC | FI_WAIT_YIELD),
+        libc::ENOSYS,
+    )
 }
 
 /// Makes an object, and stores a pointer to it in `place`.

@@ -1,136 +1,16 @@
-//! Completion queues. All work of a domain completes in one `rdmalab::verbs` queue, from which the
-//! entries move to the program's queues.
+//! Completion queues.
 
-use std::collections::{HashMap, VecDeque};
 use std::ffi::{c_char, c_int};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
 
 use libc::{EAGAIN, ENOSYS};
-use rdmalab::verbs::{
-    Completion, CompletionQueue, Device, MemoryRegion, ProtectionDomain, Status, Work,
-};
 
-use super::domain::{Addresses, Domain};
-use super::{FI_ADDR_NOTAVAIL, Table, close, open_object};
+use super::domain::Domain;
+use super::requests::{DomainState, Entries};
+use super::{Table, check_wait_object, close, head, open_object, timeout, version};
 use crate::boundary::*;
 use crate::sys::libfabric::*;
-
-/// How often a waiting thread checks its queue, to which another thread may have moved a
-/// completion.
-const WAIT_STEP: Duration = Duration::from_millis(5);
-
-/// A queue's completion entries, each with the `fi_addr_t` of its source.
-pub type Entries = Arc<Mutex<VecDeque<(fi_cq_err_entry, u64)>>>;
-
-// SAFETY: the pointers in an entry are the program's, and are handed back without being followed.
-unsafe impl Send for fi_cq_err_entry {}
-
-/// What a domain shares with its endpoints and completion queues.
-pub struct DomainState {
-    pub domain: ProtectionDomain,
-    pub queue: CompletionQueue,
-    pub requests: Mutex<Requests>,
-}
-
-/// A domain's outstanding requests, and where their completions go.
-#[derive(Default)]
-pub struct Requests {
-    pub last_id: u64,
-    pub pending: HashMap<u64, Pending>,
-    /// The bindings of each endpoint, by queue pair number.
-    pub bindings: HashMap<u32, Bindings>,
-}
-
-/// What an endpoint is bound to.
-#[derive(Default)]
-pub struct Bindings {
-    /// The transmit queue and the receive queue, each with whether it was bound with
-    /// `FI_SELECTIVE_COMPLETION`.
-    pub queues: [Option<(Entries, bool)>; 2],
-    pub addresses: Option<Arc<Mutex<Addresses>>>,
-}
-
-/// A request that has been posted and has not completed.
-pub struct Pending {
-    pub queue_pair: u32,
-    /// The completion entry so far. For a receive, its length is the size of the buffer.
-    pub entry: fi_cq_err_entry,
-    pub is_reported: bool,
-    pub _regions: Vec<MemoryRegion>,
-}
-
-impl DomainState {
-    pub fn new(device: &Device) -> Self {
-        Self {
-            domain: device.protection_domain(),
-            queue: device.completion_queue(),
-            requests: Mutex::default(),
-        }
-    }
-
-    /// Moves one completion to its queue, and says whether there was one within `timeout`.
-    pub fn progress(&self, timeout: Duration) -> bool {
-        let completion = if timeout.is_zero() {
-            self.queue.poll()
-        } else {
-            self.queue.wait(timeout)
-        };
-        completion
-            .map(|completion| lock(&self.requests).record(completion))
-            .is_some()
-    }
-}
-
-impl Requests {
-    fn record(&mut self, completion: Completion) -> Option<()> {
-        let (mut entry, is_reported) = match completion.work {
-            Work::RemoteWrite => (
-                fi_cq_err_entry {
-                    flags: FI_RMA | FI_REMOTE_WRITE,
-                    len: usize::MAX,
-                    ..Default::default()
-                },
-                true,
-            ),
-            _ => self
-                .pending
-                .remove(&completion.id)
-                .map(|pending| (pending.entry, pending.is_reported))?,
-        };
-        let length = completion.length as usize;
-        entry.olen = length.saturating_sub(entry.len);
-        entry.len = entry.len.min(length);
-        entry.tag = completion.tag.unwrap_or(0);
-        entry.data = completion.immediate.unwrap_or(0);
-        entry.flags |= completion.immediate.map_or(0, |_| FI_REMOTE_CQ_DATA);
-        entry.err = match completion.status {
-            Status::Success => 0,
-            Status::Flushed => libc::ECANCELED,
-            Status::TooLong => FI_ETRUNC,
-            Status::RemoteAccess => libc::EACCES,
-            Status::InvalidRequest => libc::EOPNOTSUPP,
-            Status::ReceiverNotReady => libc::ENOSPC,
-            Status::RetriesExceeded => libc::ETIMEDOUT,
-            _ => libc::EIO,
-        };
-        entry.prov_errno = entry.err;
-        let bindings = self
-            .bindings
-            .get(&completion.queue_pair)
-            .filter(|_| is_reported || entry.err != 0)?;
-        let source = completion
-            .source
-            .zip(bindings.addresses.as_ref())
-            .and_then(|(from, all)| lock(all).indices.get(&from.address).copied());
-        let (entries, _) = bindings.queues
-            [usize::from(matches!(completion.work, Work::Receive | Work::RemoteWrite))]
-        .as_ref()?;
-        lock(entries).push_back((entry, source.unwrap_or(FI_ADDR_NOTAVAIL)));
-        Some(())
-    }
-}
 
 #[repr(C)]
 pub struct Cq {
@@ -139,6 +19,8 @@ pub struct Cq {
     pub entries: Entries,
     /// The size of an entry in the queue's format. Every format is a prefix of `fi_cq_err_entry`.
     entry_bytes: usize,
+    /// Whether an error entry ends with its source, as it does from version 1.20 on.
+    has_error_source: bool,
     is_signalled: AtomicBool,
 }
 
@@ -161,13 +43,7 @@ pub unsafe extern "C" fn open(
         })
     });
     open_object(cq, || {
-        require(
-            matches!(
-                requested.wait_obj,
-                FI_WAIT_NONE | FI_WAIT_UNSPEC | FI_WAIT_YIELD
-            ),
-            ENOSYS,
-        )?;
+        check_wait_object(requested.wait_obj)?;
         requested.format = requested.format.max(FI_CQ_FORMAT_CONTEXT);
         let entry_bytes = match requested.format {
             FI_CQ_FORMAT_CONTEXT => std::mem::offset_of!(fi_cq_err_entry, flags),
@@ -177,11 +53,7 @@ pub unsafe extern "C" fn open(
             _ => return Err(Errno(ENOSYS)),
         };
         let c = fid_cq {
-            fid: fid {
-                fclass: FI_CLASS_CQ,
-                context,
-                ops: BASE.get(),
-            },
+            fid: head(FI_CLASS_CQ, context, &BASE),
             ops: OPS.get(),
         };
         Ok(Cq {
@@ -189,6 +61,7 @@ pub unsafe extern "C" fn open(
             core: domain.core.clone(),
             entries: Entries::default(),
             entry_bytes,
+            has_error_source: domain.version >= version(1, 20),
             is_signalled: AtomicBool::new(false),
         })
     })
@@ -196,7 +69,9 @@ pub unsafe extern "C" fn open(
 
 unsafe extern "C" fn read_from(cq: &Cq, place: *mut u8, room: usize, sources: *mut u64) -> isize {
     let outcome = guard(|| {
-        while lock(&cq.entries).len() < room.max(1) && cq.core.progress(Duration::ZERO) {}
+        if lock(&cq.entries).is_empty() {
+            cq.core.poll();
+        }
         let (mut entries, mut count) = (lock(&cq.entries), 0);
         require(entries.front().ok_or(Errno(EAGAIN))?.0.err == 0, FI_EAVAIL)?;
         while let Some((entry, source)) =
@@ -221,13 +96,16 @@ unsafe extern "C" fn read(cq: &Cq, place: *mut u8, room: usize) -> isize {
 }
 
 unsafe extern "C" fn read_error(cq: &Cq, place: *mut fi_cq_err_entry) -> isize {
-    let Some((entry, _)) = lock(&cq.entries).pop_front_if(|(entry, _)| entry.err != 0) else {
+    let Some((entry, source)) = lock(&cq.entries).pop_front_if(|(entry, _)| entry.err != 0) else {
         return -EAGAIN as isize;
     };
     place.write(fi_cq_err_entry {
         err_data: (*place).err_data,
         ..entry
     });
+    if cq.has_error_source {
+        place.add(1).cast::<u64>().write(source);
+    }
     1
 }
 
@@ -239,25 +117,12 @@ unsafe extern "C" fn wait_from(
     _: Opaque,
     milliseconds: c_int,
 ) -> isize {
-    let (start, timeout) = (
-        Instant::now(),
-        milliseconds
-            .try_into()
-            .map_or(Duration::MAX, Duration::from_millis),
-    );
-    loop {
-        let (outcome, left) = (
-            read_from(cq, place, room, sources),
-            timeout.saturating_sub(start.elapsed()),
-        );
-        if outcome != -EAGAIN as isize
-            || left.is_zero()
-            || cq.is_signalled.swap(false, Ordering::Relaxed)
-        {
-            return outcome;
-        }
-        let _ = guard(|| Ok(cq.core.progress(left.min(WAIT_STEP))));
-    }
+    let mut outcome = -EAGAIN as isize;
+    cq.core.wait_until(timeout(milliseconds), || {
+        outcome = read_from(cq, place, room, sources);
+        outcome != -EAGAIN as isize || cq.is_signalled.swap(false, Ordering::Relaxed)
+    });
+    outcome
 }
 
 unsafe extern "C" fn wait(

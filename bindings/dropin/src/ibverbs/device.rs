@@ -1,22 +1,22 @@
-//! The library's single device, with one context and one port.
+//! The library's single device, with one port, and its contexts.
 
 use std::ffi::{c_char, c_int};
+use std::mem::offset_of;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::os::fd::{IntoRawFd, OwnedFd};
-use std::ptr::null_mut;
-use std::sync::{LazyLock, Mutex};
+use std::sync::{Arc, LazyLock, Mutex, Weak};
 
 use libc::{EINVAL, ENODEV};
-use nix::sys::eventfd::{EfdFlags, EventFd};
-use rdmalab::verbs::{Device, Transport};
+use rdmalab::verbs::Transport;
 
-use super::resources::Pd;
-use super::{post, queues};
+use super::asynchronous::Raised;
+use super::{device_memory, extended_cq, extended_qp, post, queues};
 use crate::boundary::*;
+use crate::environment::{self, OpenDevice};
+use crate::events::Events;
 use crate::sys::rdma_core::*;
-use crate::{environment, poller};
 
 pub const MAX_DEPTH: u32 = 1 << 20;
+pub const MAX_CQE: c_int = 1 << 24;
 pub const MAX_SGE: u32 = 32;
 pub const READ_DEPTH: u8 = 16;
 /// The size of the GID table. Scripts written for hardware use indices up to 3, so there are four
@@ -27,26 +27,39 @@ const DEFAULT_PKEY: u16 = 0xffff;
 #[repr(C)]
 pub struct Context {
     pub c: ibv_context,
-    pub device: Device,
-    /// The protection domain that librdmacm uses when its caller passes none.
-    pub default_domain: Mutex<*mut Pd>,
+    pub device: Arc<OpenDevice>,
+    pub events: Arc<Events<Raised>>,
 }
 
-/// The context and the device live as long as the process. They are kept as addresses, because C
-/// may write to them.
-static CONTEXT: Mutex<usize> = Mutex::new(0);
+/// The extended verbs lie before the context, where the inline functions of verbs.h look for them.
+#[repr(C)]
+struct ExtendedContext(
+    [usize; offset_of!(verbs_context, context) / size_of::<usize>()],
+    Context,
+);
+
+/// A vendor's library, if a program brings its own, reads past the structure to see whether the device is its own.
+#[repr(C)]
+struct PaddedDevice(ibv_device, [usize; 16]);
+
+/// The device while any context is open, and the process that last opened it with the address that it got.
+static CURRENT: Mutex<(Weak<OpenDevice>, Option<(u32, IpAddr)>)> = Mutex::new((Weak::new(), None));
+/// The device's description lives as long as the process. It is kept as an address, because C may write to it.
 static DEVICE: LazyLock<usize> = LazyLock::new(|| {
     let (node_type, transport_type) = match environment::transport() {
         Transport::Iwarp => (IBV_NODE_RNIC, IBV_TRANSPORT_IWARP),
         _ => (IBV_NODE_CA, IBV_TRANSPORT_IB),
     };
-    into_raw(ibv_device {
-        node_type,
-        transport_type,
-        name: text("rdmalab0"),
-        dev_name: text("rdmalab0"),
-        ..Default::default()
-    }) as usize
+    into_raw(PaddedDevice(
+        ibv_device {
+            node_type,
+            transport_type,
+            name: text("rdmalab0"),
+            dev_name: text("rdmalab0"),
+            ..Default::default()
+        },
+        [0; 16],
+    )) as usize
 });
 
 /// Makes a fixed-size C string.
@@ -59,36 +72,94 @@ fn text<const N: usize>(words: &str) -> [c_char; N] {
     })
 }
 
-/// Opens the device on first use, at one of `choices` if there are any.
-pub fn context(choices: &[IpAddr]) -> CResult<&'static Context> {
-    let mut known = lock(&CONTEXT);
-    if *known == 0 {
-        require(environment::transport() != Transport::UltraEthernet, ENODEV)?;
-        let device = environment::open(environment::transport(), choices, None)?;
-        let ops = table!(ibv_context_ops {
+/// Returns the device, and opens it if no context has it. It then takes one of `choices` if there are any.
+fn shared_device(choices: &[IpAddr]) -> CResult<Arc<OpenDevice>> {
+    require(environment::transport() != Transport::UltraEthernet, ENODEV)?;
+    let mut current = lock(&CURRENT);
+    if let Some(device) = current.0.upgrade().filter(|it| !it.is_inherited()) {
+        return Ok(device);
+    }
+    // A process that opens the device again keeps its address if that is still free, so that a
+    // program which probes every interface stays on loopback.
+    let process = std::process::id();
+    let choices = match current.1.filter(|(opener, _)| *opener == process) {
+        Some((_, IpAddr::V4(address))) if address.is_loopback() => std::iter::once(address.into())
+            .chain(loopback_addresses())
+            .collect(),
+        Some((_, address)) => vec![address],
+        None => choices.to_vec(),
+    };
+    let device = environment::open(environment::transport(), &choices, None)?;
+    *current = (
+        Arc::downgrade(&device),
+        Some((process, device.address().ip())),
+    );
+    Ok(device)
+}
+
+/// Lists the loopback addresses that a device may take in place of 127.0.0.1.
+pub fn loopback_addresses() -> impl Iterator<Item = IpAddr> {
+    (2..4096).map(|host| Ipv4Addr::from_bits(127 << 24 | host).into())
+}
+
+/// Makes a context, which lives until `ibv_close_device`.
+pub fn open_context(choices: &[IpAddr]) -> CResult<&'static Context> {
+    let device = shared_device(choices)?;
+    let events = Arc::new(Events::new()?);
+    let c = ibv_context {
+        device: *DEVICE as _,
+        ops: table!(ibv_context_ops {
             poll_cq: queues::poll_cq,
             req_notify_cq: queues::req_notify_cq,
             post_srq_recv: post::post_srq_recv,
             post_send: post::post_send,
             post_recv: post::post_recv,
-        });
-        let async_fd = OwnedFd::from(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?).into_raw_fd();
-        let c = ibv_context {
-            device: *DEVICE as _,
-            ops,
-            cmd_fd: -1,
-            async_fd,
-            num_comp_vectors: 1,
-            ..Default::default()
-        };
-        *known = into_raw(Context {
-            c,
-            device,
-            default_domain: Mutex::new(null_mut()),
-        }) as usize;
+        }),
+        // Programs duplicate this descriptor to share a context, so it must be a real one.
+        cmd_fd: events.descriptor(),
+        async_fd: events.descriptor(),
+        num_comp_vectors: 1,
+        // All ones mark a context that has extended verbs.
+        abi_compat: usize::MAX as Opaque,
+        ..Default::default()
+    };
+    let extended = verbs_context {
+        sz: size_of::<verbs_context>(),
+        ..table!(verbs_context {
+            query_device_ex: query_device_ex,
+            create_cq_ex: extended_cq::create,
+            create_qp_ex: extended_qp::create,
+            alloc_dm: device_memory::allocate,
+            free_dm: device_memory::free,
+            reg_dm_mr: device_memory::register,
+        })
+    };
+    // SAFETY: the fields before the context are all as wide as a `usize`, and none is padding. The
+    // box is freed only by `ibv_close_device`, after which C does not use the context.
+    unsafe {
+        let before = std::mem::transmute_copy(&extended);
+        Ok(&(*into_raw(ExtendedContext(before, Context { c, device, events }))).1)
     }
-    // SAFETY: it is never freed.
-    Ok(unsafe { &*(*known as *const Context) })
+}
+
+/// Says whether the object was made before a fork, by the parent. Destroying it must then do nothing.
+/// Every object of libibverbs starts with a pointer to its context.
+pub unsafe fn is_inherited<T>(object: *const T) -> bool {
+    object
+        .cast::<&Context>()
+        .as_ref()
+        .is_some_and(|context| context.device.is_inherited())
+}
+
+/// Destroys an object of libibverbs if `release` agrees.
+pub unsafe fn destroy_object<T>(object: *mut T, release: impl FnOnce(&T) -> CResult) -> c_int {
+    or_errno(|| {
+        if is_inherited(object) {
+            return Ok(());
+        }
+        release(non_null(object)?)?;
+        destroy(object)
+    })
 }
 
 pub fn gid(address: IpAddr) -> ibv_gid {
@@ -186,13 +257,40 @@ extern "C" fn rdmalab_ibv_is_fork_initialized() -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn rdmalab_ibv_open_device() -> *mut ibv_context {
-    or_null(|| Ok(context(&[])?.raw()))
+    or_null(|| Ok(open_context(&[])?.raw()))
 }
 
-/// There are no asynchronous events, so this waits for ever unless the descriptor is non-blocking.
 #[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn rdmalab_ibv_get_async_event(context: &Context) -> c_int {
-    poller::wait_for(context.c.async_fd, || Ok(false))
+unsafe extern "C" fn rdmalab_ibv_close_device(context: *mut Context) -> c_int {
+    or_minus_one(|| {
+        if non_null(context)?.device.is_inherited() {
+            return Ok(());
+        }
+        destroy(
+            context
+                .byte_sub(offset_of!(ExtendedContext, 1))
+                .cast::<ExtendedContext>(),
+        )
+    })
+}
+
+/// `size` is that of the structure in the program's headers, which may be older or newer than ours.
+unsafe extern "C" fn query_device_ex(
+    context: &Context,
+    _: Opaque,
+    attributes: *mut u8,
+    size: usize,
+) -> c_int {
+    let mut ours = ibv_device_attr_ex {
+        phys_port_cnt_ex: 1,
+        max_dm_size: device_memory::MAX_BYTES as u64,
+        ..Default::default()
+    };
+    rdmalab_ibv_query_device(context, &mut ours.orig_attr);
+    ours.device_cap_flags_ex = ours.orig_attr.device_cap_flags.into();
+    attributes.write_bytes(0, size);
+    attributes.copy_from((&raw const ours).cast(), size.min(size_of_val(&ours)));
+    0
 }
 
 #[unsafe(no_mangle)]
@@ -206,6 +304,9 @@ unsafe extern "C" fn rdmalab_ibv_query_device(
         fw_ver: text(env!("CARGO_PKG_VERSION")),
         node_guid: guid,
         sys_image_guid: guid,
+        // The vendor is the GUID's first three bytes, which no real vendor has.
+        vendor_id: (u64::from_be(guid) >> 40) as u32,
+        vendor_part_id: 1,
         max_mr_size: u64::MAX,
         page_size_cap: !0xfff,
         max_qp: 1 << 16,
@@ -218,7 +319,7 @@ unsafe extern "C" fn rdmalab_ibv_query_device(
         max_sge: MAX_SGE as c_int,
         max_sge_rd: MAX_SGE as c_int,
         max_cq: 1 << 16,
-        max_cqe: 1 << 24,
+        max_cqe: MAX_CQE,
         max_mr: 1 << 24,
         max_pd: 1 << 24,
         max_qp_rd_atom: READ_DEPTH.into(),
@@ -268,7 +369,7 @@ unsafe extern "C" fn rdmalab_ibv_query_port(
         // Programs built with older headers pass a structure that ends before `port_cap_flags2`.
         attributes.copy_from(
             (&raw const ours).cast(),
-            std::mem::offset_of!(ibv_port_attr, port_cap_flags2),
+            offset_of!(ibv_port_attr, port_cap_flags2),
         );
         Ok(())
     })

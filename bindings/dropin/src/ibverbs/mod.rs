@@ -1,6 +1,10 @@
 //! libibverbs.
 
+mod asynchronous;
 pub mod device;
+mod device_memory;
+mod extended_cq;
+pub mod extended_qp;
 mod names;
 pub mod pair;
 mod post;

@@ -41,6 +41,15 @@ extern "C" fn rdmalab_ibv_node_type_str(kind: c_int) -> *const c_char {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn rdmalab_ibv_event_type_str() -> *const c_char {
-    c"unknown".as_ptr()
+extern "C" fn rdmalab_ibv_event_type_str(event: ibv_event_type) -> *const c_char {
+    match event {
+        IBV_EVENT_COMM_EST => c"communication established",
+        IBV_EVENT_QP_FATAL => c"local work queue catastrophic error",
+        IBV_EVENT_QP_ACCESS_ERR => c"local access violation work queue error",
+        IBV_EVENT_QP_REQ_ERR => c"invalid request local work queue error",
+        IBV_EVENT_QP_LAST_WQE_REACHED => c"last WQE reached",
+        IBV_EVENT_SRQ_LIMIT_REACHED => c"SRQ limit reached",
+        _ => c"unknown",
+    }
+    .as_ptr()
 }

@@ -1,5 +1,6 @@
 //! Queue pairs and their attributes.
 
+use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -7,12 +8,18 @@ use std::time::Duration;
 use libc::{EINVAL, EOPNOTSUPP};
 use rdmalab::verbs::{Destination, QueuePair, QueuePairConfig, Service, State, Transport};
 
-use super::device::{Context, MAX_DEPTH, MAX_SGE, READ_DEPTH, gid};
+use super::asynchronous::{Raised, kind_of};
+use super::device::{Context, MAX_DEPTH, MAX_SGE, READ_DEPTH, destroy_object, gid};
+use super::extended_qp::Built;
 use super::queues::Cq;
 use super::resources::{ACCESS_FLAGS, Pd, Srq, access};
 use crate::boundary::*;
+use crate::events::Unacknowledged;
 use crate::sys::rdma_core::*;
 
+/// The codes of the timers of a new queue pair, which stand for 67 ms and 640 µs.
+pub const DEFAULT_TIMEOUT: u8 = 14;
+pub const DEFAULT_RNR_TIMER: u8 = 12;
 const MAX_INLINE: u32 = 4096;
 const STATES: [(u32, State); 5] = [
     (IBV_QPS_RESET, State::Reset),
@@ -22,10 +29,17 @@ const STATES: [(u32, State); 5] = [
     (IBV_QPS_ERR, State::Error),
 ];
 
+/// The address of each queue pair by its number, for connections that name theirs by number.
+pub static BY_NUMBER: Mutex<BTreeMap<u32, usize>> = Mutex::new(BTreeMap::new());
+
 #[repr(C)]
 pub struct Qp {
-    pub c: ibv_qp,
-    pub pair: Arc<QueuePair>,
+    /// An `ibv_qp_ex` starts with an `ibv_qp`.
+    pub c: ibv_qp_ex,
+    pub pair: QueuePair,
+    /// The requests since `ibv_wr_start`.
+    pub batch: Vec<Built>,
+    pub unacknowledged: Unacknowledged,
     pub init_attr: ibv_qp_init_attr,
     /// The codes of the ACK timeout and the RNR timer, as the program gave them.
     timers: Mutex<[u8; 2]>,
@@ -74,9 +88,12 @@ pub unsafe extern "C" fn rdmalab_ibv_create_qp(
         config.receive_depth = receives.max(1);
         config.shared_receives = shared.map(|srq| srq.queue.clone());
         let pair = non_null(pd)?.domain.queue_pair(&config)?;
-        pair.modify(State::Reset, &pair.attributes())?;
+        // As on Linux's siw, an iWARP queue pair starts in its init state.
+        if (*pd).context().device.transport() == Transport::Roce {
+            pair.modify(State::Reset, &pair.attributes())?;
+        }
         let (context, qp_num) = ((*pd).c.context, pair.number());
-        let c = ibv_qp {
+        let qp_base = ibv_qp {
             context,
             qp_context,
             pd: pd.cast(),
@@ -93,13 +110,29 @@ pub unsafe extern "C" fn rdmalab_ibv_create_qp(
             .chain(shared.map(|srq| &srq.users))
             .cloned()
             .collect();
-        Ok(into_raw(Qp {
-            c,
-            pair: Arc::new(pair),
+        let qp = into_raw(Qp {
+            c: ibv_qp_ex {
+                qp_base,
+                ..Default::default()
+            },
+            pair,
+            batch: Vec::new(),
+            unacknowledged: Unacknowledged::default(),
             init_attr: *requested,
-            timers: Mutex::new([14, 12]),
+            timers: Mutex::new([DEFAULT_TIMEOUT, DEFAULT_RNR_TIMER]),
             _used,
-        }))
+        });
+        refresh(qp);
+        let object = qp as usize;
+        let events = (*pd).context().events.clone();
+        (*qp).pair.on_async_event(move |event| {
+            events.push(Raised {
+                object,
+                kind: kind_of(event),
+            })
+        });
+        lock(&BY_NUMBER).insert(qp_num, object);
+        Ok(qp)
     })
 }
 
@@ -140,7 +173,7 @@ pub unsafe extern "C" fn rdmalab_ibv_modify_qp(qp: *mut Qp, new: &ibv_qp_attr, m
             EOPNOTSUPP,
         )?;
         let (mut attributes, mut timers) = (pair.attributes(), *lock(&(*qp).timers));
-        let context = &*(*qp).c.context.cast::<Context>();
+        let context = &*(*qp).c.qp_base.context.cast::<Context>();
         let (mut state, mut peer) = (pair.state(), attributes.peer);
         for flag in (0..u32::BITS).map(|bit| 1 << bit).filter(|flag| has(*flag)) {
             match flag {
@@ -190,7 +223,8 @@ pub unsafe extern "C" fn rdmalab_ibv_modify_qp(qp: *mut Qp, new: &ibv_qp_attr, m
         }
         let is_roce = context.device.transport() == Transport::Roce;
         require(
-            !is_roce || required_attributes((*qp).c.qp_type, pair.state(), state) & !mask == 0,
+            !is_roce
+                || required_attributes((*qp).c.qp_base.qp_type, pair.state(), state) & !mask == 0,
             EINVAL,
         )?;
         attributes.peer = peer;
@@ -204,7 +238,7 @@ pub unsafe extern "C" fn rdmalab_ibv_modify_qp(qp: *mut Qp, new: &ibv_qp_attr, m
 /// Brings the state in the C structure up to date.
 pub unsafe fn refresh(qp: *mut Qp) {
     let state = (*qp).pair.state();
-    (*qp).c.state = STATES
+    (*qp).c.qp_base.state = STATES
         .iter()
         .find(|(_, known)| *known == state)
         .map_or(IBV_QPS_ERR, |(code, _)| *code);
@@ -230,8 +264,8 @@ unsafe extern "C" fn rdmalab_ibv_query_qp(
         refresh(qp);
         init_attr.write((*qp).init_attr);
         out.write(ibv_qp_attr {
-            qp_state: (*qp).c.state,
-            cur_qp_state: (*qp).c.state,
+            qp_state: (*qp).c.qp_base.state,
+            cur_qp_state: (*qp).c.qp_base.state,
             path_mtu: attributes.mtu.ilog2() - 7,
             qkey: attributes.queue_key,
             rq_psn: attributes.receive_psn,
@@ -264,5 +298,10 @@ unsafe extern "C" fn rdmalab_ibv_query_qp(
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rdmalab_ibv_destroy_qp(qp: *mut Qp) -> c_int {
-    or_errno(|| destroy(qp))
+    destroy_object(qp, |qp| {
+        lock(&BY_NUMBER).remove(&qp.pair.number());
+        qp.pair.on_async_event(|_| {});
+        (*qp.c.qp_base.context.cast::<Context>()).forget(qp, &qp.unacknowledged);
+        Ok(())
+    })
 }

@@ -22,7 +22,26 @@ unsafe fn slices(list: *const ibv_sge, count: c_int, max_sge: u32) -> CResult<Ve
         .collect())
 }
 
-unsafe fn send(qp: &Qp, work: &ibv_send_wr) -> CResult {
+/// Checks a send request's opcode, and its pieces against the queue pair's capabilities.
+pub(super) unsafe fn check_sizes(qp: &Qp, work: &ibv_send_wr) -> CResult {
+    let cap = qp.init_attr.cap;
+    require(work.opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD, EOPNOTSUPP)?;
+    require(work.num_sge as u32 <= cap.max_send_sge.max(1), EINVAL)?;
+    let lengths = c_slice(work.sg_list, work.num_sge as usize)
+        .iter()
+        .map(|it| u64::from(it.length));
+    require(
+        !is_inline(work) || lengths.sum::<u64>() <= cap.max_inline_data.into(),
+        EINVAL,
+    )
+}
+
+fn is_inline(work: &ibv_send_wr) -> bool {
+    work.send_flags & IBV_SEND_INLINE != 0 && work.opcode < IBV_WR_RDMA_READ
+}
+
+/// Posts a request that has passed [`check_sizes`].
+pub(super) unsafe fn send(qp: &Qp, work: &ibv_send_wr) -> CResult {
     let has = |flag| work.send_flags & flag != 0;
     // The opcode says which member of the union the program has filled in.
     let remote = || Remote::new(work.wr.rdma.rkey, work.wr.rdma.remote_addr);
@@ -42,9 +61,7 @@ unsafe fn send(qp: &Qp, work: &ibv_send_wr) -> CResult {
     let cap = qp.init_attr.cap;
     let mut slices = slices(work.sg_list, work.num_sge, cap.max_send_sge)?;
     let mut inline = Vec::new();
-    if has(IBV_SEND_INLINE) && matches!(operation, Operation::Send | Operation::Write(_)) {
-        let length: u64 = slices.iter().map(|slice| u64::from(slice.length)).sum();
-        require(length <= cap.max_inline_data.into(), EINVAL)?;
+    if is_inline(work) {
         slices.drain(..).for_each(|slice| {
             inline.extend(c_slice(slice.address as *const u8, slice.length as usize))
         });
@@ -60,7 +77,7 @@ unsafe fn send(qp: &Qp, work: &ibv_send_wr) -> CResult {
     ) {
         request.immediate = Some(u32::from_be(work.__bindgen_anon_1.imm_data).into());
     }
-    if qp.c.qp_type == IBV_QPT_UD {
+    if qp.c.qp_base.qp_type == IBV_QPT_UD {
         require(operation == Operation::Send, EINVAL)?;
         let ud = work.wr.ud;
         let to = request.to.insert(Destination::new(
@@ -96,7 +113,10 @@ pub unsafe extern "C" fn post_send(
     work: *mut ibv_send_wr,
     bad: *mut *mut ibv_send_wr,
 ) -> c_int {
-    post_list(work, bad, |work| send(qp, work).map(|()| work.next))
+    post_list(work, bad, |work| {
+        check_sizes(qp, work)?;
+        send(qp, work).map(|()| work.next)
+    })
 }
 
 pub unsafe extern "C" fn post_recv(
@@ -105,7 +125,7 @@ pub unsafe extern "C" fn post_recv(
     bad: *mut *mut ibv_recv_wr,
 ) -> c_int {
     post_list(work, bad, |work| {
-        require(qp.c.srq.is_null(), EINVAL)?;
+        require(qp.c.qp_base.srq.is_null(), EINVAL)?;
         let slices = slices(work.sg_list, work.num_sge, qp.init_attr.cap.max_recv_sge)?;
         qp.pair
             .post_receive(ReceiveRequest::new(work.wr_id, &slices))?;
@@ -119,7 +139,7 @@ pub unsafe extern "C" fn post_srq_recv(
     bad: *mut *mut ibv_recv_wr,
 ) -> c_int {
     post_list(work, bad, |work| {
-        let slices = slices(work.sg_list, work.num_sge, srq.attributes.max_sge)?;
+        let slices = slices(work.sg_list, work.num_sge, srq.max_sge)?;
         srq.queue
             .post_receive(ReceiveRequest::new(work.wr_id, &slices))?;
         Ok(work.next)

@@ -6,47 +6,50 @@ use std::sync::Arc;
 use libc::{EBUSY, EINVAL};
 use rdmalab::verbs::{Completion, CompletionQueue, Status, Work};
 
-use super::device::{Context, lid};
+use super::device::{Context, MAX_CQE, destroy_object, lid};
 use crate::boundary::*;
-use crate::poller::{Poller, Watch, wait_for};
+use crate::events::{Events, Unacknowledged, wait_for};
 use crate::sys::rdma_core::*;
 
-/// A completion channel, whose descriptor is readable while one of its queues has an event.
+/// On RoCE, an adapter puts the IP version of a datagram in the completion's service level.
+const SL_IPV4: u8 = 2;
+const SL_IPV6: u8 = 1;
+
+/// A completion channel, which holds the address of a completion queue for each of its events.
 #[repr(C)]
-pub struct Channel(ibv_comp_channel, Arc<Poller>);
+pub struct Channel(ibv_comp_channel, Arc<Events<usize>>, Arc<()>);
 
 #[repr(C)]
 pub struct Cq {
-    c: ibv_cq,
-    /// The queue's registration in its channel. It is dropped first, so that no event can name a
-    /// queue that is gone.
-    watch: Option<Watch>,
+    /// An `ibv_cq_ex` starts with the fields of an `ibv_cq`.
+    pub c: ibv_cq_ex,
+    /// The completion that the extended calls read, between `ibv_start_poll` and `ibv_end_poll`.
+    pub current: ibv_wc,
     pub queue: CompletionQueue,
     /// Each queue pair that uses the queue holds a clone, so that destroying the queue fails with
     /// `EBUSY`.
     pub users: Arc<()>,
+    unacknowledged: Unacknowledged,
+    _channel: Option<Arc<()>>,
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn rdmalab_ibv_create_comp_channel(context: *mut ibv_context) -> *mut Channel {
     or_null(|| {
-        let poller = Poller::new()?;
-        Ok(into_raw(Channel(
-            ibv_comp_channel {
-                context,
-                fd: poller.descriptor(),
-                refcnt: 0,
-            },
-            poller,
-        )))
+        let events = Events::new()?;
+        let c = ibv_comp_channel {
+            context,
+            fd: events.descriptor(),
+            refcnt: 0,
+        };
+        Ok(into_raw(Channel(c, Arc::new(events), Arc::default())))
     })
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rdmalab_ibv_destroy_comp_channel(channel: *mut Channel) -> c_int {
-    or_errno(|| {
-        require(Arc::strong_count(&non_null(channel)?.1) == 1, EBUSY)
-            .and_then(|()| destroy(channel))
+    destroy_object(channel, |channel| {
+        require(Arc::strong_count(&channel.2) == 1, EBUSY)
     })
 }
 
@@ -59,37 +62,53 @@ pub unsafe extern "C" fn rdmalab_ibv_create_cq(
     vector: c_int,
 ) -> *mut Cq {
     or_null(|| {
-        require(cqe > 0 && vector == 0, EINVAL)?;
-        let c = ibv_cq {
-            context: context.raw(),
-            channel: channel.cast(),
-            cq_context,
-            cqe,
-            ..Default::default()
-        };
-        let mut cq = Box::new(Cq {
-            c,
-            watch: None,
+        require((1..=MAX_CQE).contains(&cqe) && vector == 0, EINVAL)?;
+        let cq = into_raw(Cq {
+            c: ibv_cq_ex {
+                context: context.raw(),
+                channel: channel.cast(),
+                cq_context,
+                cqe,
+                ..Default::default()
+            },
+            current: ibv_wc::default(),
             queue: context.device.completion_queue(),
             users: Arc::default(),
+            unacknowledged: Unacknowledged::default(),
+            _channel: channel.as_ref().map(|channel| channel.2.clone()),
         });
-        if let Some(Channel(_, poller)) = channel.as_ref() {
-            cq.watch = Some(poller.watch(cq.queue.notification_fd()?, (&raw mut *cq) as usize)?);
+        if let Some(Channel(_, events, _)) = channel.as_ref() {
+            let events = events.clone();
+            let address = cq as usize;
+            (*cq).queue.on_notification(move || events.push(address));
         }
-        Ok(Box::into_raw(cq))
+        Ok(cq)
     })
 }
 
-/// Only records the new size, because a completion queue grows as needed.
+/// Only checks and records the new size, because a completion queue grows as needed.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rdmalab_ibv_resize_cq(cq: *mut Cq, cqe: c_int) -> c_int {
-    or_errno(|| require(cqe > 0, EINVAL).map(|()| (*cq).c.cqe = cqe))
+    or_errno(|| {
+        require(
+            (1..=MAX_CQE).contains(&cqe) && cqe as usize >= (*cq).queue.waiting(),
+            EINVAL,
+        )?;
+        (*cq).c.cqe = cqe;
+        Ok(())
+    })
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rdmalab_ibv_destroy_cq(cq: *mut Cq) -> c_int {
-    or_errno(|| {
-        require(Arc::strong_count(&non_null(cq)?.users) == 1, EBUSY).and_then(|()| destroy(cq))
+    destroy_object(cq, |ours| {
+        // Without queue pairs, it gets no more completions and so no more events.
+        require(Arc::strong_count(&ours.users) == 1, EBUSY)?;
+        if let Some(channel) = ours.c.channel.cast::<Channel>().as_ref() {
+            channel.1.remove(|&address| address == cq as usize);
+        }
+        ours.unacknowledged.wait();
+        Ok(())
     })
 }
 
@@ -99,14 +118,22 @@ unsafe extern "C-unwind" fn rdmalab_ibv_get_cq_event(
     found: *mut *mut Cq,
     context: *mut Opaque,
 ) -> c_int {
-    let take = |token: usize| {
-        let cq = token as *mut Cq;
-        (*cq)
-            .queue
-            .take_notification()
-            .then(|| (*found, *context) = (cq, (*cq).c.cq_context))
-    };
-    wait_for((*channel).0.fd, || Ok((*channel).1.ready(take).is_some()))
+    wait_for((*channel).0.fd, || {
+        let hold = |&address: &usize| (*(address as *const Cq)).unacknowledged.add();
+        let Some(address) = (*channel).1.pop(hold) else {
+            return Ok(false);
+        };
+        let cq = address as *mut Cq;
+        (*cq).queue.take_notification();
+        *found = cq;
+        *context = (*cq).c.cq_context;
+        Ok(true)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdmalab_ibv_ack_cq_events(cq: &Cq, events: u32) {
+    cq.unacknowledged.acknowledge(events);
 }
 
 pub(super) extern "C" fn req_notify_cq(cq: &Cq, solicited_only: c_int) -> c_int {
@@ -125,7 +152,7 @@ pub(super) unsafe extern "C" fn poll_cq(cq: &Cq, room: c_int, entries: *mut ibv_
     guard(|| Ok((0..room).map_while(take).count() as c_int)).unwrap_or(-1)
 }
 
-fn entry(completion: Completion) -> ibv_wc {
+pub(super) fn entry(completion: Completion) -> ibv_wc {
     let Completion {
         immediate, source, ..
     } = completion;
@@ -158,6 +185,13 @@ fn entry(completion: Completion) -> ibv_wc {
         qp_num: completion.queue_pair,
         src_qp: source.map_or(0, |source| source.queue_pair),
         slid: source.map_or(0, |source| lid(source.address.ip())),
+        sl: source.map_or(0, |source| {
+            if source.address.is_ipv4() {
+                SL_IPV4
+            } else {
+                SL_IPV6
+            }
+        }),
         wc_flags: source.map_or(0, |_| IBV_WC_GRH) | immediate.map_or(0, |_| IBV_WC_WITH_IMM),
         ..Default::default()
     }

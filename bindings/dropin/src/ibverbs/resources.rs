@@ -3,12 +3,15 @@
 use std::ffi::c_int;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use libc::{EBUSY, EINVAL};
 use rdmalab::verbs::{Access, MemoryRegion, ProtectionDomain, SharedReceiveQueue};
 
-use super::device::{Context, MAX_DEPTH, MAX_SGE, gid};
+use super::asynchronous::Raised;
+use super::device::{Context, MAX_DEPTH, MAX_SGE, destroy_object, gid};
 use crate::boundary::*;
+use crate::events::Unacknowledged;
 use crate::sys::rdma_core::*;
 
 #[repr(C)]
@@ -19,15 +22,23 @@ pub struct Pd {
     pub users: Arc<()>,
 }
 
-/// A memory region, with a reference that keeps its protection domain in use.
 #[repr(C)]
-pub struct Mr(ibv_mr, MemoryRegion, Arc<()>);
+pub struct Mr {
+    pub c: ibv_mr,
+    _region: MemoryRegion,
+    /// References to its protection domain and its device memory, which must not be freed before it.
+    pub used: Vec<Arc<()>>,
+}
 
 #[repr(C)]
 pub struct Srq {
     c: ibv_srq,
     pub queue: SharedReceiveQueue,
-    pub attributes: ibv_srq_attr,
+    max_wr: u32,
+    pub max_sge: u32,
+    /// The armed limit, or 0.
+    limit: Arc<AtomicU32>,
+    pub unacknowledged: Unacknowledged,
     pub users: Arc<()>,
     _domain: Arc<()>,
 }
@@ -79,9 +90,7 @@ pub extern "C" fn rdmalab_ibv_alloc_pd(context: &Context) -> *mut Pd {
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rdmalab_ibv_dealloc_pd(pd: *mut Pd) -> c_int {
-    or_errno(|| {
-        require(Arc::strong_count(&non_null(pd)?.users) == 1, EBUSY).and_then(|()| destroy(pd))
-    })
+    destroy_object(pd, |pd| require(Arc::strong_count(&pd.users) == 1, EBUSY))
 }
 
 /// Faults the pages in, as an adapter's driver does when it pins them. Memory that fails here would
@@ -143,7 +152,11 @@ unsafe extern "C" fn rdmalab_ibv_reg_mr_iova2(
             lkey,
             rkey,
         };
-        Ok(into_raw(Mr(c, region, (*pd).users.clone())))
+        Ok(into_raw(Mr {
+            c,
+            _region: region,
+            used: vec![(*pd).users.clone()],
+        }))
     })
 }
 
@@ -170,16 +183,13 @@ pub unsafe extern "C" fn rdmalab_ibv_reg_mr(
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rdmalab_ibv_dereg_mr(mr: *mut Mr) -> c_int {
-    or_errno(|| destroy(mr))
+    destroy_object(mr, |_| Ok(()))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn rdmalab_ibv_create_srq(pd: &Pd, requested: &ibv_srq_init_attr) -> *mut Srq {
     or_null(|| {
-        let attributes = ibv_srq_attr {
-            srq_limit: 0,
-            ..requested.attr
-        };
+        let attributes = requested.attr;
         require(
             (1..=MAX_DEPTH).contains(&attributes.max_wr) && attributes.max_sge <= MAX_SGE,
             EINVAL,
@@ -194,7 +204,10 @@ pub extern "C" fn rdmalab_ibv_create_srq(pd: &Pd, requested: &ibv_srq_init_attr)
         Ok(into_raw(Srq {
             c,
             queue,
-            attributes,
+            max_wr: attributes.max_wr,
+            max_sge: attributes.max_sge,
+            limit: Arc::default(),
+            unacknowledged: Unacknowledged::default(),
             users: Arc::default(),
             _domain: pd.users.clone(),
         }))
@@ -203,14 +216,43 @@ pub extern "C" fn rdmalab_ibv_create_srq(pd: &Pd, requested: &ibv_srq_init_attr)
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rdmalab_ibv_query_srq(srq: &Srq, attributes: *mut ibv_srq_attr) -> c_int {
-    attributes.write(srq.attributes);
+    attributes.write(ibv_srq_attr {
+        max_wr: srq.max_wr,
+        max_sge: srq.max_sge,
+        srq_limit: srq.limit.load(Ordering::Relaxed),
+    });
     0
+}
+
+/// Sets the limit. The device does not claim `IBV_DEVICE_SRQ_RESIZE`.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdmalab_ibv_modify_srq(srq: &Srq, new: &ibv_srq_attr, mask: u32) -> c_int {
+    or_errno(|| {
+        require(mask & !IBV_SRQ_LIMIT == 0, libc::EOPNOTSUPP)?;
+        if mask != 0 {
+            require(new.srq_limit <= srq.max_wr, EINVAL)?;
+            let limit = srq.limit.clone();
+            let events = (*srq.c.context.cast::<Context>()).events.clone();
+            let object = std::ptr::from_ref(srq) as usize;
+            limit.store(new.srq_limit, Ordering::Relaxed);
+            srq.queue.arm(new.srq_limit, move || {
+                limit.store(0, Ordering::Relaxed);
+                events.push(Raised {
+                    object,
+                    kind: IBV_EVENT_SRQ_LIMIT_REACHED,
+                });
+            });
+        }
+        Ok(())
+    })
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rdmalab_ibv_destroy_srq(srq: *mut Srq) -> c_int {
-    or_errno(|| {
-        require(Arc::strong_count(&non_null(srq)?.users) == 1, EBUSY).and_then(|()| destroy(srq))
+    destroy_object(srq, |srq| {
+        require(Arc::strong_count(&srq.users) == 1, EBUSY)?;
+        (*srq.c.context.cast::<Context>()).forget(srq, &srq.unacknowledged);
+        Ok(())
     })
 }
 
@@ -277,5 +319,5 @@ unsafe extern "C" fn rdmalab_ibv_create_ah_from_wc(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rdmalab_ibv_destroy_ah(ah: *mut Ah) -> c_int {
-    or_errno(|| destroy(ah))
+    destroy_object(ah, |_| Ok(()))
 }

@@ -15,7 +15,7 @@ use crate::sys::rdma_core::*;
 
 fn domain() -> *mut Pd {
     let [.., high, low] = std::process::id().to_be_bytes();
-    rdmalab_ibv_alloc_pd(super::device::context(&[[127, 45, high, low].into()]).unwrap())
+    rdmalab_ibv_alloc_pd(super::device::open_context(&[[127, 45, high, low].into()]).unwrap())
 }
 
 #[test]

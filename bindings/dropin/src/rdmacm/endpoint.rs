@@ -4,37 +4,16 @@ use std::ffi::{c_char, c_int};
 use std::ptr::null_mut;
 
 use libc::{EINVAL, EOPNOTSUPP};
-use rdmalab::verbs::State;
 
+use super::address::*;
+use super::connect::rdmalab_rdma_init_qp_attr;
 use super::id::*;
 use crate::boundary::*;
-use crate::ibverbs::device::{Context, context};
-use crate::ibverbs::pair::{rdmalab_ibv_create_qp, rdmalab_ibv_destroy_qp, refresh};
+use crate::ibverbs::extended_qp;
+use crate::ibverbs::pair::{Qp, rdmalab_ibv_destroy_qp, rdmalab_ibv_modify_qp};
 use crate::ibverbs::queues::*;
-use crate::ibverbs::resources::{
-    Pd, rdmalab_ibv_alloc_pd, rdmalab_ibv_create_srq, rdmalab_ibv_destroy_srq,
-};
+use crate::ibverbs::resources::{Pd, rdmalab_ibv_create_srq, rdmalab_ibv_destroy_srq};
 use crate::sys::rdma_core::*;
-
-/// Passes on the `errno` that a call of ours has just set.
-fn check(has_succeeded: bool) -> CResult {
-    if has_succeeded {
-        Ok(())
-    } else {
-        Err(std::io::Error::last_os_error().into())
-    }
-}
-
-fn or_default(pd: *mut Pd, context: &Context) -> *mut Pd {
-    if !pd.is_null() {
-        return pd;
-    }
-    let mut default = lock(&context.default_domain);
-    if default.is_null() {
-        *default = rdmalab_ibv_alloc_pd(context);
-    }
-    *default
-}
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rdmalab_rdma_create_srq(
@@ -45,9 +24,9 @@ unsafe extern "C" fn rdmalab_rdma_create_srq(
     or_minus_one(|| {
         require(non_null(id)?.c.srq.is_null(), EINVAL)?;
         let c = &mut (*id).c;
-        let pd = or_default(pd, non_null(c.verbs.cast())?);
+        let pd = if pd.is_null() { c.pd.cast() } else { pd };
         c.srq = rdmalab_ibv_create_srq(non_null(pd)?, requested).cast();
-        check(!c.srq.is_null()).map(|()| c.pd = pd.cast())
+        check_errno(!c.srq.is_null()).map(|()| c.pd = pd.cast())
     })
 }
 
@@ -62,56 +41,32 @@ pub unsafe extern "C" fn rdmalab_rdma_create_qp(
     pd: *mut Pd,
     requested: &mut ibv_qp_init_attr,
 ) -> c_int {
-    or_minus_one(|| {
-        require(
-            non_null(id)?.c.qp.is_null() && requested.qp_type == IBV_QPT_RC,
-            EINVAL,
-        )?;
-        let c = &mut (*id).c;
-        let context = non_null(c.verbs.cast::<Context>())?;
-        let (pd, mut complete) = (or_default(pd, context), *requested);
-        complete.srq = if requested.srq.is_null() {
-            c.srq
-        } else {
-            requested.srq
+    let mut extended = ibv_qp_init_attr_ex::default();
+    // The extended attributes start with the plain ones, and the mask takes the place of their padding.
+    (&raw mut extended)
+        .cast::<ibv_qp_init_attr>()
+        .write(*requested);
+    extended.comp_mask = IBV_QP_INIT_ATTR_PD;
+    extended.pd = pd.cast();
+    rdmalab_rdma_create_qp_ex(id, &mut extended)
+}
+
+/// Takes a new queue pair as far as it can go without a peer.
+unsafe fn prepare(id: *mut Id, qp: *mut Qp) -> CResult {
+    let states = [IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS];
+    for qp_state in states
+        .into_iter()
+        .take(if (*id).c.qp_type == IBV_QPT_UD { 3 } else { 1 })
+    {
+        let mut attributes = ibv_qp_attr {
+            qp_state,
+            ..Default::default()
         };
-        let sides = [
-            (
-                &mut complete.send_cq,
-                &mut c.send_cq,
-                &mut c.send_cq_channel,
-            ),
-            (
-                &mut complete.recv_cq,
-                &mut c.recv_cq,
-                &mut c.recv_cq_channel,
-            ),
-        ];
-        for (wanted, own, channel) in sides.into_iter().filter(|(wanted, ..)| wanted.is_null()) {
-            *channel = rdmalab_ibv_create_comp_channel(context.raw()).cast();
-            *own = rdmalab_ibv_create_cq(
-                context,
-                requested
-                    .cap
-                    .max_send_wr
-                    .max(requested.cap.max_recv_wr)
-                    .max(1) as c_int,
-                id.cast(),
-                channel.cast(),
-                0,
-            )
-            .cast();
-            *wanted = *own;
-        }
-        let qp = rdmalab_ibv_create_qp(pd, &complete);
-        c.qp = qp.cast();
-        c.pd = pd.cast();
-        check(!c.qp.is_null())?;
-        let pair = &(*qp).pair;
-        pair.modify(State::Init, &pair.attributes())?;
-        refresh(qp);
-        Ok(())
-    })
+        let mut mask = 0;
+        check_errno(rdmalab_rdma_init_qp_attr(id, &mut attributes, &mut mask) == 0)?;
+        check_errno(rdmalab_ibv_modify_qp(qp, &attributes, mask) == 0)?;
+    }
+    Ok(())
 }
 
 #[unsafe(no_mangle)]
@@ -119,13 +74,55 @@ unsafe extern "C" fn rdmalab_rdma_create_qp_ex(
     id: *mut Id,
     requested: *mut ibv_qp_init_attr_ex,
 ) -> c_int {
-    match (*requested).comp_mask {
-        0 => rdmalab_rdma_create_qp(id, null_mut(), &mut *requested.cast()),
-        IBV_QP_INIT_ATTR_PD => {
-            rdmalab_rdma_create_qp(id, (*requested).pd.cast(), &mut *requested.cast())
+    or_minus_one(|| {
+        let context = non_null(id)?.context()?;
+        require(
+            (*id).c.qp.is_null() && (*requested).qp_type == (*id).c.qp_type,
+            EINVAL,
+        )?;
+        let c = &mut (*id).c;
+        if (*requested).comp_mask & IBV_QP_INIT_ATTR_PD == 0 || (*requested).pd.is_null() {
+            (*requested).comp_mask |= IBV_QP_INIT_ATTR_PD;
+            (*requested).pd = c.pd;
         }
-        _ => or_minus_one(|| Err(Errno(EOPNOTSUPP))),
-    }
+        if (*requested).srq.is_null() {
+            (*requested).srq = c.srq;
+        }
+        let depth = (*requested)
+            .cap
+            .max_send_wr
+            .max((*requested).cap.max_recv_wr)
+            .max(1);
+        let sides = [
+            (
+                &mut (*requested).send_cq,
+                &mut c.send_cq,
+                &mut c.send_cq_channel,
+            ),
+            (
+                &mut (*requested).recv_cq,
+                &mut c.recv_cq,
+                &mut c.recv_cq_channel,
+            ),
+        ];
+        for (wanted, own, channel) in sides.into_iter().filter(|(wanted, ..)| wanted.is_null()) {
+            *channel = rdmalab_ibv_create_comp_channel(context.raw()).cast();
+            if !channel.is_null() {
+                *own = rdmalab_ibv_create_cq(context, depth as c_int, id.cast(), channel.cast(), 0)
+                    .cast();
+            }
+            *wanted = *own;
+        }
+        let qp = extended_qp::create(context, requested);
+        c.qp = qp.cast();
+        let outcome = check_errno(!qp.is_null()).and_then(|()| prepare(id, qp));
+        if outcome.is_ok() {
+            (*id).c.pd = (*requested).pd;
+        } else {
+            rdmalab_rdma_destroy_qp(id);
+        }
+        outcome
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -152,11 +149,11 @@ unsafe extern "C" fn rdmalab_rdma_getaddrinfo(
 ) -> c_int {
     or_minus_one(|| {
         let hints = hints.as_ref().copied().unwrap_or_default();
-        require(
-            matches!(hints.ai_port_space as u32, 0 | RDMA_PS_TCP)
-                && matches!(hints.ai_qp_type as u32, 0 | IBV_QPT_RC),
-            EOPNOTSUPP,
-        )?;
+        let (port_space, qp_type) = match (hints.ai_port_space as u32, hints.ai_qp_type as u32) {
+            (0 | RDMA_PS_TCP, 0 | IBV_QPT_RC) => (RDMA_PS_TCP, IBV_QPT_RC),
+            (0 | RDMA_PS_UDP, 0 | IBV_QPT_UD) => (RDMA_PS_UDP, IBV_QPT_UD),
+            _ => return Err(Errno(EOPNOTSUPP)),
+        };
         let is_passive = hints.ai_flags & RAI_PASSIVE != 0;
         let mut ends = [hints.ai_src_addr, hints.ai_dst_addr].map(|end| read_address(end).ok());
         if !node.is_null() || !service.is_null() {
@@ -171,8 +168,8 @@ unsafe extern "C" fn rdmalab_rdma_getaddrinfo(
         *found = into_raw(rdma_addrinfo {
             ai_flags: hints.ai_flags,
             ai_family: if is_v4 { libc::AF_INET } else { libc::AF_INET6 },
-            ai_qp_type: IBV_QPT_RC as c_int,
-            ai_port_space: RDMA_PS_TCP as c_int,
+            ai_qp_type: qp_type as c_int,
+            ai_port_space: port_space as c_int,
             ai_src_len,
             ai_dst_len,
             ai_src_addr,
@@ -201,7 +198,7 @@ unsafe extern "C" fn rdmalab_rdma_create_ep(
     requested: Option<&mut ibv_qp_init_attr>,
 ) -> c_int {
     or_minus_one(|| {
-        let id = Id::create(null_mut(), null_mut())?;
+        let id = Id::create(null_mut(), null_mut(), info.ai_port_space as u32)?;
         let mut template = requested.map(|requested| ibv_qp_init_attr {
             qp_type: info.ai_qp_type as u32,
             ..*requested
@@ -217,7 +214,7 @@ unsafe extern "C" fn rdmalab_rdma_create_ep(
                     .as_mut()
                     .is_none_or(|requested| rdmalab_rdma_create_qp(id, pd, requested) == 0)
         };
-        check(has_succeeded)
+        check_errno(has_succeeded)
             .map(|()| *found = id)
             .inspect_err(|_| rdmalab_rdma_destroy_ep(id))
     })
@@ -232,7 +229,7 @@ unsafe extern "C" fn rdmalab_rdma_destroy_ep(id: *mut Id) {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rdmalab_rdma_get_devices(count: *mut c_int) -> *mut *mut ibv_context {
-    let list = or_null(|| Ok(malloc_copy(&[context(&[])?.raw(), null_mut()])));
+    let list = or_null(|| Ok(malloc_copy(&[context(Vec::new)?.raw(), null_mut()])));
     count
         .as_mut()
         .into_iter()

@@ -1,5 +1,7 @@
-//! librdmacm, for reliable connections.
+//! librdmacm, for reliable connections and UD services.
 
+mod address;
+mod connect;
 mod endpoint;
 mod events;
 mod id;

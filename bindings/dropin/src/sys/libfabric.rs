@@ -4,23 +4,16 @@
 use super::*;
 pub type fid_nic = c_void;
 pub type fid_pep = c_void;
-pub type fid_cntr = c_void;
 pub type fid_wait = c_void;
-pub type fid_poll = c_void;
-pub type fid_stx = c_void;
 pub type fid_mc = c_void;
 pub type fid_av_set = c_void;
 pub type fi_wait_attr = c_void;
-pub type fi_cntr_attr = c_void;
 pub type fi_poll_attr = c_void;
 pub type fi_av_set_attr = c_void;
 pub type fi_collective_attr = c_void;
-pub type fi_eq_attr = c_void;
 pub type fi_eq_err_entry = c_void;
 pub type fi_msg_collective = c_void;
 
-pub const FI_MAJOR_VERSION: u32 = 1;
-pub const FI_MINOR_VERSION: u32 = 17;
 pub const FI_PROV_SPECIFIC: u32 = 2147483648;
 pub const FI_MSG: u64 = 2;
 pub const FI_RMA: u64 = 4;
@@ -32,17 +25,23 @@ pub const FI_RECV: u64 = 1024;
 pub const FI_SEND: u64 = 2048;
 pub const FI_REMOTE_READ: u64 = 4096;
 pub const FI_REMOTE_WRITE: u64 = 8192;
+pub const FI_MULTI_RECV: u64 = 65536;
 pub const FI_REMOTE_CQ_DATA: u64 = 131072;
 pub const FI_MORE: u64 = 262144;
+pub const FI_PEEK: u64 = 524288;
 pub const FI_COMPLETION: u64 = 16777216;
 pub const FI_INJECT: u64 = 33554432;
 pub const FI_INJECT_COMPLETE: u64 = 67108864;
 pub const FI_TRANSMIT_COMPLETE: u64 = 134217728;
 pub const FI_DELIVERY_COMPLETE: u64 = 268435456;
+pub const FI_MATCH_COMPLETE: u64 = 2147483648;
 pub const FI_LOCAL_COMM: u64 = 2251799813685248;
 pub const FI_REMOTE_COMM: u64 = 4503599627370496;
+pub const FI_RMA_EVENT: u64 = 72057594037927936;
 pub const FI_SOURCE: u64 = 144115188075855872;
 pub const FI_DIRECTED_RECV: u64 = 576460752303423488;
+pub const FI_CLAIM: u64 = 576460752303423488;
+pub const FI_DISCARD: u64 = 288230376151711744;
 pub const FI_MR_VIRT_ADDR: c_int = 16;
 pub const FI_MR_ALLOCATED: c_int = 32;
 pub const FI_MR_PROV_KEY: c_int = 64;
@@ -56,6 +55,7 @@ pub const FI_ORDER_ATOMIC_RAW: u64 = 137438953472;
 pub const FI_ORDER_ATOMIC_WAR: u64 = 274877906944;
 pub const FI_ORDER_ATOMIC_WAW: u64 = 549755813888;
 pub const FI_SELECTIVE_COMPLETION: u64 = 576460752303423488;
+pub const FI_SYNC_ERR: u64 = 288230376151711744;
 pub const FI_FETCH_ATOMIC: u64 = 288230376151711744;
 pub const FI_COMPARE_ATOMIC: u64 = 576460752303423488;
 pub type __uint8_t = c_uchar;
@@ -409,6 +409,47 @@ pub const FI_WAIT_POLLFD: fi_wait_obj = 6;
 pub type fi_wait_obj = c_uint;
 #[repr(C)]
 #[derive(Default, Copy, Clone)]
+pub struct fi_ops_poll {
+    pub size: usize,
+    pub poll: Option<unsafe extern "C" fn(pollset: *mut fid_poll, context: *mut *mut c_void, count: c_int) -> c_int>,
+    pub poll_add: Option<unsafe extern "C" fn(pollset: *mut fid_poll, event_fid: *mut fid, flags: u64) -> c_int>,
+    pub poll_del: Option<unsafe extern "C" fn(pollset: *mut fid_poll, event_fid: *mut fid, flags: u64) -> c_int>,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct fid_poll {
+    pub fid: fid,
+    pub ops: *mut fi_ops_poll,
+}
+impl Default for fid_poll {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct fi_eq_attr {
+    pub size: usize,
+    pub flags: u64,
+    pub wait_obj: fi_wait_obj,
+    pub signaling_vector: c_int,
+    pub wait_set: *mut fid_wait,
+}
+impl Default for fi_eq_attr {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
 pub struct fi_ops_eq {
     pub size: usize,
     pub read: Option<unsafe extern "C" fn(eq: *mut fid_eq, event: *mut u32, buf: *mut c_void, len: usize, flags: u64) -> isize>,
@@ -504,6 +545,52 @@ pub struct fid_cq {
     pub ops: *mut fi_ops_cq,
 }
 impl Default for fid_cq {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub const FI_CNTR_EVENTS_COMP: fi_cntr_events = 0;
+pub type fi_cntr_events = c_uint;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct fi_cntr_attr {
+    pub events: fi_cntr_events,
+    pub wait_obj: fi_wait_obj,
+    pub wait_set: *mut fid_wait,
+    pub flags: u64,
+}
+impl Default for fi_cntr_attr {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct fi_ops_cntr {
+    pub size: usize,
+    pub read: Option<unsafe extern "C" fn(cntr: *mut fid_cntr) -> u64>,
+    pub readerr: Option<unsafe extern "C" fn(cntr: *mut fid_cntr) -> u64>,
+    pub add: Option<unsafe extern "C" fn(cntr: *mut fid_cntr, value: u64) -> c_int>,
+    pub set: Option<unsafe extern "C" fn(cntr: *mut fid_cntr, value: u64) -> c_int>,
+    pub wait: Option<unsafe extern "C" fn(cntr: *mut fid_cntr, threshold: u64, timeout: c_int) -> c_int>,
+    pub adderr: Option<unsafe extern "C" fn(cntr: *mut fid_cntr, value: u64) -> c_int>,
+    pub seterr: Option<unsafe extern "C" fn(cntr: *mut fid_cntr, value: u64) -> c_int>,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct fid_cntr {
+    pub fid: fid,
+    pub ops: *mut fi_ops_cntr,
+}
+impl Default for fid_cntr {
     fn default() -> Self {
         let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
         unsafe {
@@ -733,6 +820,19 @@ impl Default for fi_msg {
         }
     }
 }
+pub const FI_OPT_ENDPOINT: c_int = 0;
+pub type _bindgen_ty_19 = c_uint;
+pub const FI_OPT_MIN_MULTI_RECV: c_int = 0;
+pub const FI_OPT_CM_DATA_SIZE: _bindgen_ty_20 = 1;
+pub const FI_OPT_BUFFERED_MIN: _bindgen_ty_20 = 2;
+pub const FI_OPT_BUFFERED_LIMIT: _bindgen_ty_20 = 3;
+pub const FI_OPT_SEND_BUF_SIZE: _bindgen_ty_20 = 4;
+pub const FI_OPT_RECV_BUF_SIZE: _bindgen_ty_20 = 5;
+pub const FI_OPT_TX_SIZE: _bindgen_ty_20 = 6;
+pub const FI_OPT_RX_SIZE: _bindgen_ty_20 = 7;
+pub const FI_OPT_FI_HMEM_P2P: _bindgen_ty_20 = 8;
+pub const FI_OPT_XPU_TRIGGER: _bindgen_ty_20 = 9;
+pub type _bindgen_ty_20 = c_uint;
 #[repr(C)]
 #[derive(Default, Copy, Clone)]
 pub struct fi_ops_ep {
@@ -772,6 +872,21 @@ pub struct fid_ep {
     pub collective: *mut fi_ops_collective,
 }
 impl Default for fid_ep {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct fid_stx {
+    pub fid: fid,
+    pub ops: *mut fi_ops_ep,
+}
+impl Default for fid_stx {
     fn default() -> Self {
         let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
         unsafe {

@@ -1,7 +1,12 @@
 //! The C types and constants of libibverbs, librdmacm and libfabric. `generate.sh` writes them.
 
 // A C enumeration is generated whole, also where only some of its values are used.
-#![allow(dead_code, non_camel_case_types, clippy::type_complexity)]
+#![allow(
+    dead_code,
+    non_camel_case_types,
+    non_snake_case,
+    clippy::type_complexity
+)]
 
 use std::ffi::{c_char, c_int, c_long, c_uchar, c_uint, c_ulong, c_ulonglong, c_ushort, c_void};
 

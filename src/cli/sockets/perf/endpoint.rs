@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::control::Control;
-use super::report::Report;
+use super::report::{Counts, Report};
 use super::{Plan, TIMEOUT, Test};
 use crate::cli::sockets::network::{Protocol, failure};
 use crate::shared::error::{Error, Result};
@@ -354,12 +354,15 @@ impl<'a> Endpoint<'a> {
             verified &= self.run(round, &mut Vec::new())?.1;
         }
         self.control.send(&None::<Round>)?;
-        let retransmitted = self.control.receive::<u64>()? + self.device.counters().retransmitted;
+        let counts = self
+            .control
+            .receive::<Counts>()?
+            .and(Counts::of(self.device));
         let report = Report::new(
             self.plan,
             iterations,
             (elapsed, samples),
-            retransmitted,
+            counts,
             verified && is_right,
         );
         self.control.send(&report)?;
@@ -402,7 +405,7 @@ impl<'a> Endpoint<'a> {
             };
             self.control.send(&is_right)?;
         }
-        self.control.send(&self.device.counters().retransmitted)?;
+        self.control.send(&Counts::of(self.device))?;
         self.control.receive()
     }
 }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Plan, Test};
 use crate::cli::sockets::network::Protocol;
+use crate::sockets::{Counters, Device};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Report {
@@ -18,8 +19,41 @@ pub(super) struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     spread_us: Option<Spread>,
     megabytes_per_s: f64,
-    retransmitted: u64,
+    #[serde(flatten)]
+    counts: Counts,
     pub verified: bool,
+}
+
+/// Packets that were sent again, that came with ECN's mark, and that told their sender of marks.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Counts {
+    retransmitted: u64,
+    marked: u64,
+    notified: u64,
+}
+
+impl Counts {
+    pub fn of(device: &Device) -> Self {
+        let Counters {
+            retransmitted,
+            marked,
+            notified,
+            ..
+        } = device.counters();
+        Self {
+            retransmitted,
+            marked,
+            notified,
+        }
+    }
+
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            retransmitted: self.retransmitted.saturating_add(other.retransmitted),
+            marked: self.marked.saturating_add(other.marked),
+            notified: self.notified.saturating_add(other.notified),
+        }
+    }
 }
 
 /// Percentiles of half the round-trip time, in µs.
@@ -36,7 +70,7 @@ impl Report {
         plan: Plan,
         iterations: u64,
         (elapsed, mut round_trips): (Duration, Vec<Duration>),
-        retransmitted: u64,
+        counts: Counts,
         verified: bool,
     ) -> Self {
         let Plan {
@@ -67,7 +101,7 @@ impl Report {
             latency_us,
             spread_us,
             megabytes_per_s: size as f64 / latency_us,
-            retransmitted,
+            counts,
             verified,
         }
     }
@@ -112,13 +146,19 @@ impl Report {
             heads.trim_end(),
             cells.trim_end(),
         );
-        let Self {
-            test,
+        let test = self.test;
+        let Counts {
             retransmitted,
-            ..
-        } = self;
+            marked,
+            notified,
+        } = self.counts;
+        let marks = if marked > 0 {
+            format!("; marked: {marked}; notifications: {notified}")
+        } else {
+            String::new()
+        };
         format!(
-            "{rule}\n {test:?} test over {transport}\n{rule}\n{heads}\n{cells}\n{rule}\n Packets resent: {retransmitted}; {verdict}\n"
+            "{rule}\n {test:?} test over {transport}\n{rule}\n{heads}\n{cells}\n{rule}\n Packets resent: {retransmitted}{marks}; {verdict}\n"
         )
     }
 }

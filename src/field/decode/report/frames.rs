@@ -66,14 +66,17 @@ fn describe(frame: &Frame) -> String {
         Frame::Uet {
             envelope,
             pds,
+            ses,
             payload,
-            ..
         } => format!(
-            "{}  UET {}, PSN {}, {}{}{}",
+            "{}  UET {}, PSN {}, {}{}{}{}",
             route(&envelope.ip.source, &envelope.ip.destination),
             pds.name().unwrap_or_default(),
             pds.psn,
             counted(payload, "byte"),
+            ses.and_then(|ses| ses.refusal())
+                .map(|name| format!(", {name}"))
+                .unwrap_or_default(),
             marked(&envelope.ip),
             note(envelope.trimmed_to.is_some(), ", trimmed")
         ),

@@ -4,6 +4,9 @@ mod frames;
 
 pub(crate) use frames::frame;
 
+use std::net::SocketAddr;
+
+use crate::field::decode::contexts::Key as ContextKey;
 use crate::field::decode::{CaptureSummary, Checks};
 use crate::shared::report::terminal::{counts_table, wrap};
 use crate::shared::units::{Span, counted, grouped};
@@ -108,12 +111,25 @@ fn contexts(summary: &CaptureSummary) -> String {
             context.marked,
             context.control,
         ];
-        (
-            format!("{} -> {} {number}{mode}", key.initiator, key.target),
-            figures,
-        )
+        (format!("{} {number}{mode}", ends(&key)), figures)
     });
-    counts_table("UET context", columns, 7, rows)
+    let refusals = summary.uet_contexts.values().flat_map(|context| {
+        let each = context.refusals.iter();
+        each.map(|(name, count)| {
+            wrap(
+                &format!("{}: {} {name}", ends(&context.key), grouped(count)),
+                "Refused  ",
+            )
+        })
+    });
+    counts_table("UET context", columns, 7, rows) + &refusals.collect::<String>()
+}
+
+fn ends(key: &ContextKey) -> String {
+    match key.ports {
+        Some([from, to]) => format!("{} -> :{to}", SocketAddr::new(key.initiator, from)),
+        None => format!("{} -> {}", key.initiator, key.target),
+    }
 }
 
 fn streams(summary: &CaptureSummary) -> String {
