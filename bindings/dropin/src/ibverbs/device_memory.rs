@@ -83,14 +83,14 @@ pub unsafe extern "C" fn free(dm: *mut Dm) -> c_int {
 
 unsafe extern "C" fn copy_in(dm: &Dm, offset: u64, from: *const u8, length: usize) -> c_int {
     or_errno(|| {
-        dm.part(offset, length, EFAULT)
+        dm.words(offset, length)
             .map(|part| part.copy_from(from, length))
     })
 }
 
 unsafe extern "C" fn copy_out(to: *mut u8, dm: &Dm, offset: u64, length: usize) -> c_int {
     or_errno(|| {
-        dm.part(offset, length, EFAULT)
+        dm.words(offset, length)
             .map(|part| part.copy_to(to, length))
     })
 }
