@@ -35,9 +35,7 @@ pub(crate) struct Ip {
 }
 
 impl Ip {
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub const ECN_CAPABLE: u8 = 0b10;
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub const CONGESTION_EXPERIENCED: u8 = 0b11;
 
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]

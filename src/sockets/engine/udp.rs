@@ -16,8 +16,6 @@ use crate::shared::random::Random;
 use crate::shared::units::{Span, Time};
 use crate::shared::wire::ip::Ip;
 
-/// ECT(0), the ECN field of a packet that switches may mark.
-const ECN_CAPABLE: u8 = 2;
 /// The most bytes in a GSO batch, which must fit in one IP packet.
 const BATCH_BYTES: usize = 65_000;
 const BATCH_PACKETS: u16 = 64;
@@ -38,12 +36,12 @@ pub(in crate::sockets) fn bind(address: SocketAddr) -> io::Result<(UdpReceiver, 
         // On an unconnected socket that never fragments, Linux counts the IPv4 identification of a
         // batch from 0. The sender must know it, because the ICRC covers it.
         setsockopt(&socket, IpMtuDiscover, &libc::IP_PMTUDISC_DO)?;
-        socket.set_tos_v4(ECN_CAPABLE.into())?;
+        socket.set_tos_v4(Ip::ECN_CAPABLE.into())?;
         socket.set_recv_tos_v4(true)?;
     } else {
         // RoCE peers send no UDP checksum.
         setsockopt(&socket, UdpNoCheck6Rx, &true)?;
-        socket.set_tclass_v6(ECN_CAPABLE.into())?;
+        socket.set_tclass_v6(Ip::ECN_CAPABLE.into())?;
         socket.set_recv_tclass_v6(true)?;
     }
     let can_batch = setsockopt(&socket, UdpGroSegment, &true).is_ok();
@@ -117,7 +115,7 @@ impl UdpSender {
             tap.udp(
                 self.local,
                 to,
-                (self.count, ECN_CAPABLE),
+                (self.count, Ip::ECN_CAPABLE),
                 &self.bytes[start..],
             );
         }

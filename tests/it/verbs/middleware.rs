@@ -175,13 +175,18 @@ fn the_pyverbs_suite_passes() {
                 .success()
         );
         let output = finish(lab.start("", "/usr/bin/python3 -B tests/run_tests.py -v"));
-        let passed = output
-            .lines()
-            .filter(|line| line.ends_with("... ok"))
-            .count();
+        let number_after = |words| {
+            let digits = output
+                .rsplit_once(words)?
+                .1
+                .split(|it: char| !it.is_ascii_digit())
+                .next();
+            digits?.parse::<u32>().ok()
+        };
+        let counts = number_after("\nRan ").zip(number_after("\nOK (skipped="));
         assert!(
-            passed >= 80 && output.contains("\nOK (skipped="),
-            "{passed} passed: {output}"
+            counts.is_some_and(|(ran, skipped)| ran - skipped >= 80),
+            "{output}"
         );
     });
 }
