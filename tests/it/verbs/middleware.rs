@@ -174,7 +174,9 @@ fn the_pyverbs_suite_passes() {
                 .unwrap()
                 .success()
         );
-        let output = finish(lab.start("", "/usr/bin/python3 -B tests/run_tests.py -v"));
+        // The suite draws sizes and flags at random, so it gets a seed.
+        lab.0.write("tests/seeded.py", "import random\nrandom.seed(1)\nimport run_tests\n");
+        let output = finish(lab.start("", "/usr/bin/python3 -B tests/seeded.py -v"));
         let number_after = |words| {
             let digits = output
                 .rsplit_once(words)?
