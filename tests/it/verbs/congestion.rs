@@ -14,11 +14,11 @@ fn write_and_check(near: &End, far: &End) {
 }
 
 #[test]
-fn marks_reach_the_sender_if_its_controller_wants_them() {
+fn marks_reach_the_sender_unless_it_has_no_controller() {
     let roce = [
         ("dcqcn", true),
         ("dctcp", true),
-        ("timely", false),
+        ("timely", true),
         ("none", false),
     ];
     let cases = roce.map(|(name, listens)| (Transport::Roce, RC, Some(name), listens));

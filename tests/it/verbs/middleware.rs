@@ -5,7 +5,7 @@ use std::process::Command;
 
 use super::eventually;
 use super::linux::compile_with;
-use super::programs::{Installation, finish};
+use super::programs::{Installation, finish, is_listening};
 
 const INSIDE: &str = "RDMALAB_IN_NAMESPACE";
 /// libfabric's verbs provider lists a device only if some interface other than loopback is up.
@@ -131,11 +131,11 @@ fn ucx_perftest_qperf_cmtime_and_udaddy_complete() {
             );
         }
         let tests = "rc_lat uc_lat ud_lat rc_rdma_read_lat rc_compare_swap_mr";
-        let output = lab.pair(
-            "",
-            "qperf -lp PORT",
-            &format!("qperf 127.0.0.1 -lp PORT -t 1 -to 60 {tests} quit"),
-        );
+        // qperf names its peer by LID, which only the addresses 127.0.x.y have.
+        let server = lab.start("--address 127.0.0.1", "qperf -lp 19765");
+        eventually(|| is_listening(19765));
+        let client = format!("qperf 127.0.0.1 -lp 19765 -t 1 -to 60 {tests} quit");
+        let output = finish(lab.start("--address 127.0.0.2", &client)) + &finish(server);
         assert_eq!(output.matches(" = ").count(), 5, "{output}");
         let output = lab.pair("", "udaddy -b HOST -p PORT", "udaddy -s HOST -p PORT");
         assert_eq!(
@@ -175,7 +175,10 @@ fn the_pyverbs_suite_passes() {
                 .success()
         );
         // The suite draws sizes and flags at random, so it gets a seed.
-        lab.0.write("tests/seeded.py", "import random\nrandom.seed(1)\nimport run_tests\n");
+        lab.0.write(
+            "tests/seeded.py",
+            "import random\nrandom.seed(1)\nimport run_tests\n",
+        );
         let output = finish(lab.start("", "/usr/bin/python3 -B tests/seeded.py -v"));
         let number_after = |words| {
             let digits = output

@@ -42,8 +42,17 @@ struct ExtendedContext(
 #[repr(C)]
 struct PaddedDevice(ibv_device, [usize; 16]);
 
-/// The device while any context is open, and the process that last opened it with the address that it got.
-static CURRENT: Mutex<(Weak<OpenDevice>, Option<(u32, IpAddr)>)> = Mutex::new((Weak::new(), None));
+struct Current {
+    /// The device, while any context is open.
+    device: Weak<OpenDevice>,
+    /// The process that last opened it, and the address that it got.
+    last_opening: Option<(u32, IpAddr)>,
+}
+
+static CURRENT: Mutex<Current> = Mutex::new(Current {
+    device: Weak::new(),
+    last_opening: None,
+});
 /// The device's description lives as long as the process. It is kept as an address, because C may write to it.
 static DEVICE: LazyLock<usize> = LazyLock::new(|| {
     let (node_type, transport_type) = match environment::transport() {
@@ -76,13 +85,16 @@ fn text<const N: usize>(words: &str) -> [c_char; N] {
 fn shared_device(choices: &[IpAddr]) -> CResult<Arc<OpenDevice>> {
     require(environment::transport() != Transport::UltraEthernet, ENODEV)?;
     let mut current = lock(&CURRENT);
-    if let Some(device) = current.0.upgrade().filter(|it| !it.is_inherited()) {
+    if let Some(device) = current.device.upgrade().filter(|it| !it.is_inherited()) {
         return Ok(device);
     }
     // A process that opens the device again keeps its address if that is still free, so that a
     // program which probes every interface stays on loopback.
     let process = std::process::id();
-    let choices = match current.1.filter(|(opener, _)| *opener == process) {
+    let choices = match current
+        .last_opening
+        .filter(|(opener, _)| *opener == process)
+    {
         Some((_, IpAddr::V4(address))) if address.is_loopback() => std::iter::once(address.into())
             .chain(loopback_addresses())
             .collect(),
@@ -90,10 +102,8 @@ fn shared_device(choices: &[IpAddr]) -> CResult<Arc<OpenDevice>> {
         None => choices.to_vec(),
     };
     let device = environment::open(environment::transport(), &choices, None)?;
-    *current = (
-        Arc::downgrade(&device),
-        Some((process, device.address().ip())),
-    );
+    current.device = Arc::downgrade(&device);
+    current.last_opening = Some((process, device.address().ip()));
     Ok(device)
 }
 

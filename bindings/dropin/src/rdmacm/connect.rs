@@ -224,7 +224,7 @@ pub unsafe extern "C" fn rdmalab_rdma_init_qp_attr(
         let port = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT;
         *mask = match ours.qp_state {
             // An iWARP queue pair starts in its init state, and gets ready by connecting.
-            IBV_QPS_INIT | IBV_QPS_RTR | IBV_QPS_RTS if is_iwarp => 0,
+            IBV_QPS_INIT | IBV_QPS_RTR | IBV_QPS_RTS if is_iwarp => IBV_QP_ACCESS_FLAGS,
             IBV_QPS_INIT if is_datagram => port | IBV_QP_QKEY,
             IBV_QPS_INIT => port | IBV_QP_ACCESS_FLAGS,
             IBV_QPS_RTR if is_datagram => IBV_QP_STATE,
