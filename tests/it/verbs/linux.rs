@@ -109,9 +109,8 @@ fn stock_programs(transport: &str) {
         persist(|| client(format!("{ping} -c")), true);
         finish(serving);
         if transport == "roce" {
-            let lookup = format!("udaddy -p {}", free_port());
-            let serving = server(format!("{lookup} -b {address}"));
-            persist(|| client(format!("{lookup} -s {address}")), true);
+            let serving = server(format!("udaddy -b {address}"));
+            persist(|| client(format!("udaddy -s {address}")), true);
             finish(serving);
             let port = free_port();
             let pingpong = format!("ibv_rc_pingpong -g 1 -c -n 50 -p {port}");

@@ -137,7 +137,7 @@ fn ucx_perftest_qperf_cmtime_and_udaddy_complete() {
         let client = format!("qperf 127.0.0.1 -lp 19765 -t 1 -to 60 {tests} quit");
         let output = finish(lab.start("--address 127.0.0.2", &client)) + &finish(server);
         assert_eq!(output.matches(" = ").count(), 5, "{output}");
-        let output = lab.pair("", "udaddy -b HOST -p PORT", "udaddy -s HOST -p PORT");
+        let output = lab.pair("", "udaddy -b HOST", "udaddy -s HOST");
         assert_eq!(
             output.matches("data transfers complete").count(),
             2,

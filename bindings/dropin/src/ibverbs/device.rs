@@ -29,6 +29,8 @@ pub struct Context {
     pub c: ibv_context,
     pub device: Arc<OpenDevice>,
     pub events: Arc<Events<Raised>>,
+    /// Each protection domain, completion queue, channel and block of device memory holds a clone.
+    pub users: Arc<()>,
 }
 
 /// The extended verbs lie before the context, where the inline functions of verbs.h look for them.
@@ -148,7 +150,16 @@ pub fn open_context(choices: &[IpAddr]) -> CResult<&'static Context> {
     // box is freed only by `ibv_close_device`, after which C does not use the context.
     unsafe {
         let before = std::mem::transmute_copy(&extended);
-        Ok(&(*into_raw(ExtendedContext(before, Context { c, device, events }))).1)
+        Ok(&(*into_raw(ExtendedContext(
+            before,
+            Context {
+                c,
+                device,
+                events,
+                users: Arc::default(),
+            },
+        )))
+        .1)
     }
 }
 
@@ -273,7 +284,9 @@ extern "C" fn rdmalab_ibv_open_device() -> *mut ibv_context {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rdmalab_ibv_close_device(context: *mut Context) -> c_int {
     or_minus_one(|| {
-        if non_null(context)?.device.is_inherited() {
+        // Objects that the program has left still use the context and the device, so both stay. The
+        // next context then shares that device.
+        if non_null(context)?.device.is_inherited() || Arc::strong_count(&(*context).users) > 1 {
             return Ok(());
         }
         destroy(

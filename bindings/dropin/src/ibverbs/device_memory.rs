@@ -25,6 +25,7 @@ pub struct Dm {
     length: usize,
     /// Each memory region in it holds a clone, so that freeing it fails with `EBUSY`.
     users: Arc<()>,
+    _context: Arc<()>,
 }
 
 impl Dm {
@@ -69,6 +70,7 @@ pub unsafe extern "C" fn allocate(context: &Context, requested: &ibv_alloc_dm_at
             start: start.cast(),
             length,
             users: Arc::default(),
+            _context: context.users.clone(),
         }))
     })
 }

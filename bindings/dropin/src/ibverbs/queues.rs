@@ -17,7 +17,13 @@ const SL_IPV6: u8 = 1;
 
 /// A completion channel, which holds the address of a completion queue for each of its events.
 #[repr(C)]
-pub struct Channel(ibv_comp_channel, Arc<Events<usize>>, Arc<()>);
+pub struct Channel {
+    c: ibv_comp_channel,
+    events: Arc<Events<usize>>,
+    /// Each queue that uses the channel holds a clone, so that destroying it fails with `EBUSY`.
+    users: Arc<()>,
+    _context: Arc<()>,
+}
 
 #[repr(C)]
 pub struct Cq {
@@ -31,25 +37,31 @@ pub struct Cq {
     pub users: Arc<()>,
     unacknowledged: Unacknowledged,
     _channel: Option<Arc<()>>,
+    _context: Arc<()>,
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn rdmalab_ibv_create_comp_channel(context: *mut ibv_context) -> *mut Channel {
+pub extern "C" fn rdmalab_ibv_create_comp_channel(context: &Context) -> *mut Channel {
     or_null(|| {
         let events = Events::new()?;
         let c = ibv_comp_channel {
-            context,
+            context: context.raw(),
             fd: events.descriptor(),
             refcnt: 0,
         };
-        Ok(into_raw(Channel(c, Arc::new(events), Arc::default())))
+        Ok(into_raw(Channel {
+            c,
+            events: Arc::new(events),
+            users: Arc::default(),
+            _context: context.users.clone(),
+        }))
     })
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rdmalab_ibv_destroy_comp_channel(channel: *mut Channel) -> c_int {
     destroy_object(channel, |channel| {
-        require(Arc::strong_count(&channel.2) == 1, EBUSY)
+        require(Arc::strong_count(&channel.users) == 1, EBUSY)
     })
 }
 
@@ -75,9 +87,10 @@ pub unsafe extern "C" fn rdmalab_ibv_create_cq(
             queue: context.device.completion_queue(),
             users: Arc::default(),
             unacknowledged: Unacknowledged::default(),
-            _channel: channel.as_ref().map(|channel| channel.2.clone()),
+            _context: context.users.clone(),
+            _channel: channel.as_ref().map(|channel| channel.users.clone()),
         });
-        if let Some(Channel(_, events, _)) = channel.as_ref() {
+        if let Some(Channel { events, .. }) = channel.as_ref() {
             let events = events.clone();
             let address = cq as usize;
             (*cq).queue.on_notification(move || events.push(address));
@@ -105,7 +118,7 @@ pub unsafe extern "C" fn rdmalab_ibv_destroy_cq(cq: *mut Cq) -> c_int {
         // Without queue pairs, it gets no more completions and so no more events.
         require(Arc::strong_count(&ours.users) == 1, EBUSY)?;
         if let Some(channel) = ours.c.channel.cast::<Channel>().as_ref() {
-            channel.1.remove(|&address| address == cq as usize);
+            channel.events.remove(|&address| address == cq as usize);
         }
         ours.unacknowledged.wait();
         Ok(())
@@ -118,9 +131,9 @@ unsafe extern "C-unwind" fn rdmalab_ibv_get_cq_event(
     found: *mut *mut Cq,
     context: *mut Opaque,
 ) -> c_int {
-    wait_for((*channel).0.fd, || {
+    wait_for((*channel).c.fd, || {
         let hold = |&address: &usize| (*(address as *const Cq)).unacknowledged.add();
-        let Some(address) = (*channel).1.pop(hold) else {
+        let Some(address) = (*channel).events.pop(hold) else {
             return Ok(false);
         };
         let cq = address as *mut Cq;

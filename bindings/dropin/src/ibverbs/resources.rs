@@ -20,6 +20,7 @@ pub struct Pd {
     pub domain: ProtectionDomain,
     /// Each object in the domain holds a clone, so that freeing the domain fails with `EBUSY`.
     pub users: Arc<()>,
+    _context: Arc<()>,
 }
 
 #[repr(C)]
@@ -83,6 +84,7 @@ pub extern "C" fn rdmalab_ibv_alloc_pd(context: &Context) -> *mut Pd {
                 handle: 0,
             },
             domain: context.device.protection_domain(),
+            _context: context.users.clone(),
             users: Arc::default(),
         }))
     })

@@ -106,7 +106,7 @@ unsafe extern "C" fn rdmalab_rdma_create_qp_ex(
             ),
         ];
         for (wanted, own, channel) in sides.into_iter().filter(|(wanted, ..)| wanted.is_null()) {
-            *channel = rdmalab_ibv_create_comp_channel(context.raw()).cast();
+            *channel = rdmalab_ibv_create_comp_channel(context).cast();
             if !channel.is_null() {
                 *own = rdmalab_ibv_create_cq(context, depth as c_int, id.cast(), channel.cast(), 0)
                     .cast();
