@@ -36,7 +36,9 @@ def both_ends(command: list[str | int], listen: str = "-p", connect: str = "-p")
 
 # Each gives microseconds for one message, one way.
 def libfabric(provider: str, endpoint: str, size: int, count: int) -> float:
-    output = both_ends(["fi_pingpong", "-p", provider, "-e", endpoint, "-S", size, "-I", count], "-B", "-P")
+    prefix = [RDMALAB, "exec", "--transport", "ultra-ethernet", "--"] if provider == "rdmalab" else []
+    options: list[str | int] = ["-p", provider, "-e", endpoint, "-S", size, "-I", count]
+    output = both_ends([*prefix, "fi_pingpong", *options], "-B", "-P")
     return float(output.splitlines()[1].split()[6])
 
 
@@ -66,6 +68,7 @@ load = os.getloadavg()[0]
 for _ in range(5):
     for size, count in (64, 5000), (MIB, 100):
         times[size, "fi_pingpong tcp"].append(libfabric("tcp", "msg", size, count))
+        times[size, "fi_pingpong rdmalab"].append(libfabric("rdmalab", "rdm", size, count))
         for transport in "roce", "iwarp", "ultra-ethernet":
             times[size, "pingpong " + transport].append(ours("pingpong", transport, size, count))
     times[MIB, "fi_pingpong udp;ofi_rxd"].append(libfabric("udp;ofi_rxd", "rdm", MIB, 10))
