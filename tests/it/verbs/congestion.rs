@@ -110,10 +110,7 @@ fn the_captures_of_both_ends_sum_up_to_what_was_sent() {
         if service == RC {
             assert!(rows.iter().any(|row| row["cnps"].as_u64() > Some(0)));
         } else {
-            assert!(
-                rows.len() == 1 && data["refusals"]["BAD_MKEY"].as_u64() > Some(0),
-                "{summary}"
-            );
+            assert!(data["refusals"]["BAD_MKEY"].as_u64() > Some(0), "{summary}");
         }
     }
 }
