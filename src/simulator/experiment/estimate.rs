@@ -17,9 +17,12 @@ const SECONDS_PER_NEXT_HOP: f64 = 40e-9;
 /// A sweep of the subnet manager routes the fabric, and then compares one entry for each switch and node.
 const SECONDS_PER_SWEPT_ENTRY: f64 = 100e-9;
 const BASE_BYTES: u64 = 20_000_000;
+/// Every link is built and reported, but only a port in use has queues and samples.
+const SECONDS_PER_LINK: f64 = 700e-9;
+const BYTES_PER_LINK: u64 = 320;
 const BYTES_PER_PORT: u64 = 4_500;
 const BYTES_PER_PACKET: u64 = 128;
-const BYTES_PER_FLOW: u64 = 1_300;
+const BYTES_PER_FLOW: u64 = 700;
 const BYTES_PER_OPEN_FLOW: u64 = 4_000;
 const BYTES_PER_CONNECTION: u64 = 3_000;
 const BYTES_PER_RANK: u64 = 30_000;
@@ -109,8 +112,9 @@ impl Estimate {
             1
         };
         let links = plan.topology.links.len() as u64;
-        let in_ports = (2 * links * BYTES_PER_PORT)
-            .min(packet_hops.saturating_mul(64).saturating_add(links * 2000));
+        let ports_in_use = 2 * links.min((flows.len() as f64 * length) as u64);
+        let in_ports = links * BYTES_PER_LINK
+            + (ports_in_use * BYTES_PER_PORT).min(packet_hops.saturating_mul(64));
         let frame_bits = 8.0 * f64::from(plan.fabric.largest_frame());
         let room_on_wires = (plan.topology.links.iter().flat_map(|link| link.ends))
             .map(|end| plan.topology.cable(end))
@@ -128,6 +132,7 @@ impl Estimate {
         let routing_seconds = routing_seconds(plan);
         let packet_engine_seconds = packet_hops as f64 * SECONDS_PER_HOP
             + messages as f64 * SECONDS_PER_MESSAGE
+            + links as f64 * SECONDS_PER_LINK
             + routing_seconds;
         let flow_engine_seconds = plan
             .needs_packets()
