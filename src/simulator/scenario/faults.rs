@@ -65,6 +65,8 @@ pub(crate) struct Faults {
     pub fec_delays: BTreeMap<End, Span>,
     /// The ports of NICs that are stuck at some time.
     pub stuck: Vec<End>,
+    /// The numbers of the entries that act only on links between switches.
+    pub on_trunks: Vec<usize>,
     pub slow_gpus: SlowGpus,
     pub inputs: Vec<PathBuf>,
     periods: BTreeMap<End, Vec<(Range<Time>, LinkState)>>,
@@ -83,6 +85,10 @@ impl Faults {
         for (index, (key, table)) in document.tables("fault")?.into_iter().enumerate() {
             let mut section = Section::read(document, &key, &table, &mut faults.inputs)?;
             let ends = section.ends(document, &key, topology, selector)?;
+            let is_host = |end: End| topology.node(end.node).is_host();
+            if !(ends.iter()).any(|&end| is_host(end) || is_host(topology.port(end).peer)) {
+                faults.on_trunks.push(index);
+            }
             let random = &mut Random::new(seed, "faults", index as u64);
             faults
                 .add(&mut section, &ends, topology, random)

@@ -60,7 +60,7 @@ impl Scenario {
                 removal: vec![self.without_traffic(plan, &[entry.index])?],
             });
         }
-        let mut of_topology = Vec::from_iter(oversubscription(plan));
+        let mut of_topology = Vec::from_iter(oversubscription(plan, self.entries("fault")?));
         if has_job {
             let alone = self.without_traffic(
                 plan,
@@ -118,7 +118,13 @@ impl Scenario {
                 removal: vec![setting("fault", rest)],
             }
         };
-        Ok((0..entries.len()).map(suspect).collect())
+        // Faults can hide each other, so that none costs anything alone.
+        let together = (entries.len() > 1).then(|| Suspect {
+            kind: "faults",
+            place: format!("all {} together", entries.len()),
+            removal: vec![setting("fault", Vec::<Table>::new())],
+        });
+        Ok((0..entries.len()).map(suspect).chain(together).collect())
     }
 
     /// A later job would move to the hosts of a job that is removed, so it is given its own by name.
@@ -191,8 +197,8 @@ impl Scenario {
     }
 }
 
-/// Makes the links between switches fast enough for the worst switch of every tier.
-fn oversubscription(plan: &Plan) -> Option<Suspect> {
+/// Makes the links between switches fast enough for the worst switch of every tier. A degraded one keeps its rate.
+fn oversubscription(plan: &Plan, mut faults: Vec<Table>) -> Option<Suspect> {
     let topology = plan.cabling();
     let (tiers, mut worst) = (topology.tiers(), Vec::<f64>::new());
     for switch in topology.switches() {
@@ -234,9 +240,19 @@ fn oversubscription(plan: &Plan) -> Option<Suspect> {
             .split_once('=')
             .map(|(key, value)| (key.to_owned(), value.to_owned()))
     };
+    let mut removal: Vec<_> = settings.iter().filter_map(split).collect();
+    let mut is_rescaled = false;
+    for &index in &plan.faults.on_trunks {
+        let factor = plan.resolved["fault"][index].get("factor");
+        if let Some(factor) = factor.and_then(Value::as_float) {
+            faults[index].insert("factor".to_owned(), (factor / ratio).into());
+            is_rescaled = true;
+        }
+    }
+    removal.extend(is_rescaled.then(|| setting("fault", faults)));
     Some(Suspect {
         kind: "oversubscription",
         place: format!("the uplinks, at {}:1", (ratio * 100.0).round() / 100.0),
-        removal: settings.iter().filter_map(split).collect(),
+        removal,
     })
 }

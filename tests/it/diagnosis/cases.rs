@@ -212,3 +212,29 @@ fn settings_go_into_the_table_that_overrides_them() {
     );
     assert!(effect(&scenario, &settings, &run, finding) < 0.6);
 }
+
+const TWO_RACKS: &str = "topology = { kind = 'leaf-spine', leaves = 2, spines = 2, hosts_per_leaf = 4, rate = '100G' }\n";
+
+#[test]
+fn a_hosts_own_flows_on_its_link_come_after_what_the_fabric_did() {
+    let traffic = "traffic = [{ pattern = 'all-to-all', size = '500KB' }]";
+    let run = simulate(&[TWO_RACKS, traffic].concat(), &[]);
+    assert_finding(&run, 0, "ecmp-collision", &["spine"]);
+    let last = run.summary["findings"].as_array().unwrap().len() - 1;
+    assert_finding(&run, last, "bottleneck", &["several flows at once"]);
+}
+
+#[test]
+fn a_stuck_nic_is_named_before_the_flows_that_it_stopped() {
+    let rest = "traffic = [{ pattern = 'permutation', size = '2MB' }]
+        fault = [{ kind = 'stuck-nic', host = 'h2', start = '10us' }]";
+    let run = simulate(&[TWO_RACKS, rest].concat(), &[]);
+    assert_finding(&run, 0, "pause-storm", &["h2"]);
+}
+
+#[test]
+fn a_lone_flow_that_starts_slowly_meets_no_congestion() {
+    let traffic = "traffic = [{ pattern = 'flow', from = 'h0', to = 'h5', size = '4MB' }]";
+    let run = simulate(&[TWO_RACKS, traffic].concat(), &["fabric.kind=iwarp"]);
+    assert_finding(&run, 0, "no-congestion", &["at no shared link"]);
+}

@@ -153,3 +153,29 @@ fn a_later_job_stays_in_place_when_an_earlier_one_is_removed() {
     assert_eq!(result["notes"], json!([]));
     assert!(cause(&result, "neighbour")["cost_us"].as_f64() > Some(0.0));
 }
+
+#[test]
+fn faults_that_hide_each_other_are_measured_together() {
+    let scenario = "topology = { kind = 'star', hosts = 4, rate = '100G' }
+        traffic = [{ pattern = 'flow', from = 'h0', to = 'h1', size = '1MB' }, { pattern = 'flow', from = 'h2', to = 'h3', size = '1MB' }]
+        fault = [{ kind = 'degrade', link = 'h0 -- s0', factor = 0.2 }, { kind = 'degrade', link = 'h2 -- s0', factor = 0.2 }]";
+    let result = explain(&Lab::new(), scenario, &["--seeds", "2"]);
+    assert_eq!(result["causes"].as_array().unwrap().len(), 1);
+    assert_eq!(
+        cause(&result, "faults")["time_us"],
+        json!(time(&simulate(scenario, &["fault=[]"])))
+    );
+}
+
+#[test]
+fn a_degraded_uplink_keeps_its_rate_when_oversubscription_is_removed() {
+    let [by_factor, by_rate] = ["factor = 0.1", "rate = '10G'"].map(|measure| {
+        let scenario = format!(
+            "topology = {{ kind = 'leaf-spine', leaves = 2, spines = 2, hosts_per_leaf = 4, rate = '100G' }}
+            traffic = [{{ pattern = 'permutation', size = '1MB' }}]
+            fault = [{{ kind = 'degrade', link = 'leaf0 -- spine1', {measure} }}]"
+        );
+        explain(&Lab::new(), &scenario, &["--seeds", "1"])
+    });
+    assert_eq!(by_factor, by_rate);
+}

@@ -179,7 +179,7 @@ fn it_says_so_if_nothing_beats_the_start() {
         .with_status(0)
         .stdout;
     assert!(
-        again.contains("Nothing beats the start") && again.contains("(0 run, 8 reused"),
+        again.contains("Nothing beats the start") && again.contains("(0 run, 6 reused"),
         "{again}"
     );
 }
@@ -249,5 +249,23 @@ fn a_sweep_names_its_best_setting_for_each_load() {
     assert_eq!(
         (best.as_array().unwrap().len(), &best[1]["figure"]),
         (2, &json!("step_us"))
+    );
+}
+
+#[test]
+fn changes_that_gain_nothing_are_undone() {
+    // Each receiver has one sender, so nothing queues once the flows are spread.
+    let scenario = "topology = { kind = 'leaf-spine', leaves = 2, spines = 4, hosts_per_leaf = 4, rate = '100G' }
+        traffic = [{ pattern = 'permutation', size = '2MB' }]\n";
+    let result = tune(
+        &Lab::new(),
+        &[scenario, TOO_LOW].concat(),
+        &["--runs", "20"],
+    );
+    let settings = texts(&result["settings"]);
+    assert_eq!(result["verdict"], "improved");
+    assert!(
+        !settings.iter().any(|key| key.contains("dcqcn")),
+        "{settings:?}"
     );
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::attribution::{Attribution, NOTABLE_SHARE};
 use super::hotspots::{Class, Hotspot, INCAST_SENDERS, bins, most_at_once, ratio};
-use super::{Finding, fairness, remedies};
+use super::{Finding, Nature, fairness, remedies};
 use crate::shared::topology::End;
 use crate::shared::units::{Bytes, Span, counted, grouped};
 use crate::simulator::analysis::Analysis;
@@ -64,6 +64,7 @@ pub(super) fn find(attribution: &Attribution<'_>, hotspots: &[Hotspot]) -> Vec<F
             oversubscription,
         ),
         tell(&|spot| spot.class == Class::Bottleneck, bottleneck),
+        tell(&|spot| spot.class == Class::FanOut, fan_out),
         tell(&is_burst, microburst),
         own()
             .take(LISTED_PORTS)
@@ -249,6 +250,21 @@ fn bottleneck(attribution: &Attribution<'_>, spots: &Spots<'_>) -> Finding {
     finding(attribution, "bottleneck", message, spots).advise(advice, settings)
 }
 
+fn fan_out(attribution: &Attribution<'_>, spots: &Spots<'_>) -> Finding {
+    let (run, spot) = (attribution.run, spots[0]);
+    let topology = &run.plan.topology;
+    let message = format!(
+        "{} had several flows at once, and they took turns on {} at {}.",
+        topology.node(spot.port.node).name,
+        topology.direction_name(spot.port),
+        topology.cable(spot.port).rate
+    );
+    let advice = "Only a faster NIC, or less traffic from one host, changes that.";
+    finding(attribution, "bottleneck", message, spots)
+        .of_nature(Nature::Inherent)
+        .advise(advice, remedies::faster(run, &[spot.port], 2.0))
+}
+
 fn microburst(attribution: &Attribution<'_>, spots: &Spots<'_>) -> Finding {
     let (run, spot) = (attribution.run, spots[0]);
     let message = format!(
@@ -272,9 +288,9 @@ fn microburst(attribution: &Attribution<'_>, spots: &Spots<'_>) -> Finding {
 /// What there is to say when no one cause was notable.
 pub(super) fn calm(attribution: &Attribution<'_>, hotspots: &[Hotspot]) -> Option<Finding> {
     let run = attribution.run;
-    if attribution.lost >= NOTABLE_SHARE * attribution.total && attribution.total > 0.0 {
-        let spots: Vec<_> = hotspots.iter().collect();
-        return (!spots.is_empty()).then(|| bottleneck(attribution, &spots));
+    let has_lost = attribution.lost >= NOTABLE_SHARE * attribution.total && attribution.total > 0.0;
+    if has_lost && !hotspots.is_empty() {
+        return Some(bottleneck(attribution, &Vec::from_iter(hotspots)));
     }
     if let Some(finding) = slow_output(run) {
         return Some(finding);
@@ -304,6 +320,7 @@ pub(super) fn calm(attribution: &Attribution<'_>, hotspots: &[Hotspot]) -> Optio
     let share = 100.0 * attribution.lost / attribution.total.max(f64::MIN_POSITIVE);
     let lost = match attribution.flows {
         0 => "no link held a job up for long".to_owned(),
+        _ if has_lost => format!("flows lost {share:.1}% of their time, but at no shared link"),
         _ => format!("flows lost {share:.1}% of their time to other traffic"),
     };
     let queues = queue.map(|bytes| format!(", and no queue passed {}", Bytes(bytes)));

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Finding, some_of};
+use super::{Finding, Nature, some_of};
 use crate::shared::topology::End;
 use crate::shared::units::{Bytes, Span, counted, grouped};
 use crate::simulator::analysis::{Analysis, FlowStatus};
@@ -41,21 +41,27 @@ fn pause_storm(run: &Analysis) -> Option<Finding> {
     let paused = ends
         .filter(|&end| run.record.port(end).blocked > Span::ZERO)
         .count();
+    let harm = match bystanders {
+        0 => String::new(),
+        count => format!(
+            ", and {} between other hosts did not finish",
+            counted(count, "flow")
+        ),
+    };
     let message = format!(
-        "A stuck NIC ({}) kept its link paused. Pauses reached {}, and {} between other hosts did not finish.",
+        "A stuck NIC ({}) kept its link paused. Pauses reached {}{harm}.",
         some_of(
             stuck.iter().map(|end| topology.node(end.node).name.clone()),
             3
         ),
-        counted(paused, "port"),
-        counted(bystanders, "flow")
+        counted(paused, "port")
     );
     let finding = Finding::new(
         "pause-storm",
         message,
         json!({ "paused_ports": paused, "bystanders": bystanders }),
     )
-    .urgent();
+    .of_nature(Nature::Fatal);
     (!stuck.is_empty()).then(|| match fabric.pfc.watchdog.0 {
         None => finding.advise(
             "Let switches give up on a long pause.",

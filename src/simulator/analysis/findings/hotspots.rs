@@ -26,6 +26,8 @@ pub(super) enum Class {
     Collision,
     Oversubscription,
     Bottleneck,
+    /// A host's own flows shared its link.
+    FanOut,
 }
 
 /// A port at which traffic lost time.
@@ -130,8 +132,13 @@ fn classify(
     let run = attribution.run;
     if !run.is_between_switches(port) {
         let is_incast = run.faces_host(port) && senders >= INCAST_SENDERS;
+        let is_own = run.plan.topology.node(port.node).is_host()
+            && run.plan.held_to(port).is_none()
+            && delays.iter().all(|delay| delay.job.is_none());
         return if is_incast {
             Class::Incast
+        } else if is_own {
+            Class::FanOut
         } else {
             Class::Bottleneck
         };

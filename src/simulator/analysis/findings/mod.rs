@@ -52,6 +52,8 @@ enum Nature {
     /// The results are less sure than usual.
     Caveat,
     Ordinary,
+    /// It follows from the traffic itself, on any fabric.
+    Inherent,
 }
 
 /// One explanation of a run's result, with its evidence and advice.
@@ -134,11 +136,12 @@ impl Finding {
         };
         let (delay, cost) = (factor * self.delay, factor * self.cost_us.unwrap_or(-1.0));
         match self.nature {
-            Nature::Fatal => (4, 0.0, cost),
-            Nature::Urgent => (3, 0.0, cost),
-            _ if delay >= MAJOR_DELAY => (2, delay, cost),
-            Nature::Caveat => (1, 0.0, cost),
-            _ => (0, 0.0, cost),
+            Nature::Fatal => (5, 0.0, cost),
+            Nature::Urgent => (4, 0.0, cost),
+            Nature::Inherent => (0, 0.0, cost),
+            _ if delay >= MAJOR_DELAY => (3, delay, cost),
+            Nature::Caveat => (2, 0.0, cost),
+            _ => (1, 0.0, cost),
         }
     }
 }

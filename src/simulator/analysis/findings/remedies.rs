@@ -116,7 +116,9 @@ pub(super) fn faster(run: &Analysis, ends: &[End], factor: f64) -> Vec<String> {
         .filter_map(|link| run.plan.scaled_rate(link, factor))
         .collect();
     settings.dedup();
-    if risks_timeouts(run) {
+    // A fault that is given as a factor would ease with the faster links, and flatter them.
+    let mut degraded = run.plan.faults.degraded_before(run.summary.end);
+    if risks_timeouts(run) || degraded.next().is_some() {
         Vec::new()
     } else {
         settings

@@ -12,6 +12,7 @@ use crate::simulator::experiment::sweep::{Entry, PointResult};
 const SMALLEST: f64 = 0.002;
 /// Each fault and each neighbour takes its own runs, so their number is limited.
 const MAX_SUSPECTS: usize = 256;
+const NO_SINGLE_FAULTS: [&str; 4] = ["faults", "neighbour", "oversubscription", "network"];
 
 /// The scenario with one thing changed.
 #[derive(Clone, Debug)]
@@ -27,6 +28,13 @@ pub(crate) struct Trial {
     pub gain_us: Option<f64>,
     /// The same over all seeds with which both finished.
     pub over_seeds: Option<ConfidenceInterval>,
+}
+
+impl Trial {
+    /// Whether the difference stands out with the scenario's seed, but does not hold over all seeds.
+    pub fn is_of_some_seeds(&self) -> bool {
+        (self.gain_us.zip(self.over_seeds)).is_some_and(|(gain, all)| !is_steady(gain, all))
+    }
 }
 
 #[derive(Debug)]
@@ -124,12 +132,7 @@ pub(super) fn explain(study: &Study<'_>, seed_count: u32) -> Result<Explanation,
             .zip(&after)
             .filter_map(|(before, after)| Some((*before)? - (*after)?))
             .collect();
-        let list = match stands_out(&before, &after, &gains) {
-            false => &mut within_noise,
-            true if place.is_empty() => &mut remedies,
-            true => &mut causes,
-        };
-        list.push(Trial {
+        let trial = Trial {
             kind,
             place,
             settings,
@@ -138,12 +141,23 @@ pub(super) fn explain(study: &Study<'_>, seed_count: u32) -> Result<Explanation,
                 .zip(after[0])
                 .map(|(before, after)| before - after),
             over_seeds: ConfidenceInterval::of(&gains),
-        });
+        };
+        // Bad luck in the run without a suspect says nothing about the suspect.
+        let is_bad_luck = trial.gain_us < Some(0.0) && trial.is_of_some_seeds();
+        let list = match stands_out(&before, &after, &gains) {
+            true if trial.place.is_empty() => &mut remedies,
+            true if !is_bad_luck => &mut causes,
+            _ => &mut within_noise,
+        };
+        list.push(trial);
     }
+    // All faults together are worth a row only if no one of them does as much.
+    let time = |trial: &Trial| trial.time_us.unwrap_or(f64::INFINITY);
+    let faults = (causes.iter()).filter(|cause| !NO_SINGLE_FAULTS.contains(&cause.kind.as_str()));
+    let best = faults.map(time).fold(f64::INFINITY, f64::min);
+    causes.retain(|cause| cause.kind != "faults" || time(cause) < (1.0 - SMALLEST) * best);
     for list in [&mut causes, &mut remedies] {
-        list.sort_by(|a, b| {
-            (a.time_us.unwrap_or(f64::INFINITY)).total_cmp(&b.time_us.unwrap_or(f64::INFINITY))
-        });
+        list.sort_by(|a, b| time(a).total_cmp(&time(b)));
     }
     Ok(Explanation {
         name: plan.name.clone(),
@@ -167,6 +181,10 @@ fn times(entries: &[Entry]) -> Vec<Option<f64>> {
         .collect()
 }
 
+fn is_steady(gain: f64, all: ConfidenceInterval) -> bool {
+    all.mean * gain.signum() > all.ci95.unwrap_or(0.0)
+}
+
 /// Whether the difference with the first seed is more than the noise of seeds.
 ///
 /// It is if all seeds together show it, by a paired t-test. It also is if it exceeds what a change of seed does to the
@@ -176,8 +194,7 @@ fn stands_out(before: &[Option<f64>], after: &[Option<f64>], gains: &[f64]) -> b
         return before[0].is_some() != after[0].is_some();
     };
     let gain = first - second;
-    let is_steady = ConfidenceInterval::of(gains)
-        .is_some_and(|all| all.mean * gain.signum() > all.ci95.unwrap_or(0.0));
+    let is_steady = ConfidenceInterval::of(gains).is_some_and(|all| is_steady(gain, all));
     // The interval of the difference between two single runs is that of a mean times the root of twice their number.
     let noise = |times: &[Option<f64>]| {
         let times: Vec<_> = times.iter().flatten().copied().collect();

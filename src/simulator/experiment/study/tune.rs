@@ -20,6 +20,12 @@ const SMALLEST_GAIN: f64 = 0.005;
 const AS_GOOD: f64 = 0.01;
 /// Scores from here on stand for runs that broke a limit, and from twice this for those that did not finish.
 const OUT_OF_BOUNDS: f64 = 1e15;
+/// Parts of keys that act together, so that the winner's changes to them are undone together.
+const GROUPS: [&[&str]; 3] = [
+    &[".dcqcn.", ".cnp_interval"],
+    &[".ecn.", ".pfc."],
+    &[".queue_pair.count"],
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -205,7 +211,9 @@ pub(super) fn tune(study: &Study<'_>, options: &TuneOptions) -> Result<Tuning, H
     let (mut history, mut warnings) = (Vec::<(Settings, Figures)>::new(), Vec::new());
     let mut refusals = Vec::new();
     // The size of a batch follows the budget alone, so that the result does not depend on the number of cores.
-    let (batch, searching) = ((budget / 10).max(6), budget - 2 * fresh.clone().count());
+    let batch = (budget / 10).max(6);
+    let choosing = budget - 2 * fresh.clone().count();
+    let searching = choosing - (budget / 6).min(GROUPS.len());
     while history.len() < searching {
         let is_first = history.is_empty();
         let room = batch.min(searching - history.len()) - usize::from(is_first);
@@ -250,7 +258,20 @@ pub(super) fn tune(study: &Study<'_>, options: &TuneOptions) -> Result<Tuning, H
     }));
 
     let before = history[0].1.clone();
-    let best = choose(&judge, &space, &history);
+    let mut best = choose(&judge, &space, &history).cloned();
+    // The winner may owe its gain to a few of its changes, and the others are then not worth their risk.
+    for group in GROUPS {
+        let Some((settings, _)) = best.as_ref().filter(|_| history.len() < choosing) else {
+            break;
+        };
+        let mut plainer = settings.clone();
+        plainer.retain(|(key, _)| !group.iter().any(|part| key.contains(part)));
+        if history.iter().all(|(tried, _)| *tried != plainer) {
+            let entries = study.run(std::slice::from_ref(&plainer), seed..seed + 1)?;
+            history.push((plainer, judge.figures(&entries[0][0])));
+            best = choose(&judge, &space, &history).cloned();
+        }
+    }
     let (mut verdict, mut confirmation, mut winner) =
         (Verdict::NothingBetter, None, history[0].clone());
     if let Some(best) = best {
@@ -274,7 +295,7 @@ pub(super) fn tune(study: &Study<'_>, options: &TuneOptions) -> Result<Tuning, H
             after,
         });
         if verdict == Verdict::Improved {
-            winner = best.clone();
+            winner = best;
         }
     }
     let (settings, after) = winner;

@@ -48,7 +48,10 @@ impl Axis {
         if key == "seed" {
             return refuse(
                 "seeds are averaged over, not compared",
-                "give --seeds N, and --seed for the first",
+                match option {
+                    "--free" => "leave it out: the winner is confirmed on fresh seeds",
+                    _ => "give --seeds N, and --seed for the first",
+                },
             );
         }
         if values.is_empty() || values.iter().any(String::is_empty) {

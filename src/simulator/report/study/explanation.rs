@@ -87,12 +87,17 @@ fn headline(result: &Explanation) -> String {
             format!("The network cost {} of that.", micros(gain))
         }
         Some((cause, gain)) => format!(
-            "The dearest cause is {} ({}), which cost {}.",
+            "The dearest cause is {} ({}), which cost {}{}.",
             cause.kind,
             cause.place,
-            micros(gain)
+            micros(gain),
+            if cause.is_of_some_seeds() {
+                " with this seed, though not with all"
+            } else {
+                ""
+            }
         ),
-        None => "No fault, neighbour or oversubscription made a difference.".to_owned(),
+        None => "No fault, neighbour or oversubscription slowed it.".to_owned(),
     };
     format!("{subject} took {}. {cause}", micros(time))
 }
@@ -161,6 +166,9 @@ fn remarks(result: &Explanation) -> Vec<String> {
         }),
         (result.causes.len() > 1)
             .then(|| "Each cause is removed alone, so their costs need not add up.".to_owned()),
+        (result.causes.iter())
+            .any(|cause| cause.gain_us.is_some_and(|gain| gain < 0.0))
+            .then(|| "A negative cost means that the run is slower without it.".to_owned()),
         (result.remedies.iter().any(|remedy| {
             remedy.time_us.is_none() || remedy.gain_us.is_some_and(|gain| gain < 0.0)
         }))
