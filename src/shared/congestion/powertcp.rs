@@ -157,8 +157,9 @@ impl PowerTcp {
         let elapsed_us = ack.now_us - last_us;
         (elapsed_us > 0.0).then(|| {
             let current = 1.0 + (rtt_us - last_rtt_us) / elapsed_us;
+            // Single gradients jitter about their mean, so a floor under each would raise it.
             Reading {
-                power: current.max(LEAST_CURRENT) * rtt_us / self.base_rtt_us,
+                power: current * rtt_us / self.base_rtt_us,
                 elapsed_us,
             }
         })
@@ -179,7 +180,7 @@ impl CongestionController for PowerTcp {
         if let Some(Reading { power, elapsed_us }) = reading {
             let weight = (elapsed_us / self.base_rtt_us).min(1.0);
             self.smoothed_power += weight * (power - self.smoothed_power);
-            let wanted = self.old_gbps * settings.target / self.smoothed_power
+            let wanted = self.old_gbps * settings.target / self.smoothed_power.max(LEAST_CURRENT)
                 + settings.additive_increase.as_gbps();
             self.gbps = (self.old_gbps + settings.gain * (wanted - self.old_gbps))
                 .max(settings.min_rate.as_gbps())

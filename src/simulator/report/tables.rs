@@ -123,6 +123,7 @@ pub(crate) fn ports(run: &Analysis, rows: &mut impl Rows) -> io::Result<()> {
             rows.end_row_as_before()?;
             continue;
         }
+        let peer = run.record.port(port.peer);
         rows.fields(&[&rate.as_gbps()])?;
         packet_fields(run, rows, &[&counters.packets])?;
         rows.fields(&[&counters.bytes, &Decimal(Some(run.utilisation(end)))])?;
@@ -135,7 +136,7 @@ pub(crate) fn ports(run: &Analysis, rows: &mut impl Rows) -> io::Result<()> {
                 &counters.marked,
                 &counters.trimmed,
                 &counters.pause_frames,
-                &run.record.port(port.peer).pause_frames,
+                &(peer.pause_frames - peer.lost_pause_frames),
                 &Micros(Some(counters.blocked)),
                 &counters.replayed,
             ],

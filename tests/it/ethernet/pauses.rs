@@ -123,7 +123,7 @@ fn pauses_that_only_arrivals_refresh_leak_and_are_counted_for_each_packet() {
 #[test]
 fn a_pause_that_never_ends_lets_the_run_end() {
     let for_ever = STUCK_FOR_1MS.replace(", duration = \"1ms\"", "");
-    let rare_loss = "fault.1={ kind = 'loss', probability = 1e-9 }";
+    let rare_loss = "fault.1={ kind = 'loss', probability = 1e-7 }";
     let late_flow =
         "traffic.1={ pattern = 'flow', from = 'h0', to = 'h1', size = 1, start = '9ms' }";
     for loss in ["seed=1", rare_loss] {
@@ -134,4 +134,19 @@ fn a_pause_that_never_ends_lets_the_run_end() {
         let intervals = paused_us(&run) / (LONGEST_PAUSE_US / 2.0);
         assert!((frames(&run) - intervals).abs() < 1.1, "{}", frames(&run));
     }
+}
+
+#[test]
+fn a_healthy_error_rate_leaves_the_counters_of_an_endless_pause_as_they_are() {
+    let for_ever = STUCK_FOR_1MS.replace(", duration = \"1ms\"", "");
+    let [clean, healthy] = ["seed=1", "fault.1={ kind = 'bit-errors', ber = 1e-15 }"]
+        .map(|setting| simulate(&for_ever, &[setting]));
+    assert_eq!(frames(&healthy), frames(&clean));
+}
+
+#[test]
+fn a_lost_pause_frame_is_sent_and_not_received() {
+    let run = losing(0, 2000, &[]);
+    assert_eq!(frames(&run), (1000.0 / (LONGEST_PAUSE_US / 2.0)).ceil());
+    assert_eq!(ports(&run, "", "h0", "pause_frames_received"), [0.0]);
 }

@@ -214,3 +214,14 @@ fn a_becn_in_the_ack_does_a_cnps_work_without_its_packet() {
     assert!(within.number("packets.cnps") > 20.0 && surplus(&within) == 0.0);
     assert_within(surplus(&apart), apart.number("packets.cnps"), 0.1);
 }
+
+#[test]
+fn the_jitter_of_adaptive_routing_does_not_starve_theta_powertcp() {
+    let scenario = "topology = { kind = 'fat-tree', hosts = 16, rate = '100G' }
+        fabric = { load_balancing = 'adaptive' }
+        traffic = [{ pattern = 'permutation', size = '4MB' }]";
+    let run = simulate(scenario, &[POWERTCP, "fabric.powertcp.signal=delay"]);
+    let mean = run.number("slowdown.mean");
+    // A floor under each gradient gives nearly 3.
+    assert!(mean < 2.0, "{mean}");
+}

@@ -19,6 +19,8 @@ pub(crate) struct PortCounters {
     pub pause_frames: u64,
     /// The refreshes among those that took no time on the wire, and so are not in `packets`.
     pub standing_refreshes: u64,
+    /// Those that the wire lost.
+    pub lost_pause_frames: u64,
     pub resume_frames: u64,
     pub credit_frames: u64,
     pub replayed: u64,

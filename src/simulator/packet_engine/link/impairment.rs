@@ -11,6 +11,8 @@ use crate::simulator::scenario::{Loss, LossRule};
 
 /// Replays of one frame before the link gives it up.
 const MAX_REPLAYS: u32 = 32;
+/// No run sends enough pause frames to meet a smaller chance of loss than this.
+const NEGLIGIBLE: f64 = 1e-8;
 
 #[derive(Debug)]
 pub(super) struct Impairment {
@@ -43,8 +45,16 @@ impl Impairment {
         })
     }
 
-    pub fn retries(&self) -> bool {
-        self.nack_delay.is_some()
+    /// Whether a frame of the link's own may be lost from now on. Link-level retry would replay it.
+    pub fn may_lose(&self, now: Time, bytes: u16) -> bool {
+        let chance = |loss| match loss {
+            Loss::Random(probability) => probability,
+            Loss::Periodic(_) => 0.0,
+            Loss::Blocks { ratio, bits } => ratio * (1.0 + f64::from(bytes) * 8.0 / bits),
+        };
+        let mut rules = self.rules.iter().map(|(rule, _)| rule);
+        self.nack_delay.is_none()
+            && rules.any(|rule| now < rule.until && chance(rule.loss) >= NEGLIGIBLE)
     }
 
     /// Draws whether a frame is damaged, and gives the cause. Periodic loss spares a link's own frames.

@@ -166,8 +166,7 @@ impl Links<'_> {
         let refreshes = if is_refresh { earlier.refreshes + 1 } else { 0 };
         let port = &mut self.ports[usize::from(id)];
         port.pausing_sent = queues;
-        // Link-level retry would replay the frame.
-        let risk = port.impairment.as_mut().filter(|link| !link.retries());
+        let risk = (port.impairment.as_mut()).filter(|link| link.may_lose(now, PAUSE_BYTES));
         let risk = risk.filter(|_| interval.is_none() || refreshes < MOST_REFRESHES_AT_RISK);
         let is_standing = risk.is_none() && interval.is_some();
         let is_lost = risk.is_some_and(|link| link.damage(now, PAUSE_BYTES, true).is_some());
@@ -185,6 +184,7 @@ impl Links<'_> {
         let counters = &mut self.counters[usize::from(id)];
         if is_refresh || queues & !before != 0 {
             counters.pause_frames += 1;
+            counters.lost_pause_frames += u64::from(is_lost);
         } else {
             counters.resume_frames += 1;
         }

@@ -116,6 +116,16 @@ fn check_ranges(fabric: &Fabric) -> Checked {
         "pfc.refresh_after",
         "a number from 0.01 to 0.99",
     )?;
+    // A pause frame is 1.3 quanta long, and takes 67 ns at 10 Gb/s.
+    let leaves_room = match fabric.pfc.quanta {
+        Quanta::Count(count) => f64::from(count) * fabric.pfc.refresh_after >= 4.0,
+        Quanta::Time(span) => span.times(fabric.pfc.refresh_after) >= Span::nanos(200),
+    };
+    in_range(
+        leaves_room || fabric.pfc.refresh != Refresh::Timer,
+        "pfc.quanta",
+        "enough for 4 quanta or 200 ns between two refreshes, which would otherwise fill the link",
+    )?;
     check_timer("pfc.watchdog", fabric.pfc.watchdog.0)
 }
 
