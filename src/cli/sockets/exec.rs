@@ -10,6 +10,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use clap::ValueEnum;
+use nix::ifaddrs::getifaddrs;
+use nix::net::if_::InterfaceFlags;
 
 use super::network::{Network, Protocol, failure};
 use crate::cli::Status;
@@ -28,8 +30,6 @@ const ALIASES: [&str; 7] = [
     PROVIDER,
 ];
 const PROVIDER: &str = "librdmalab-fi.so";
-const UNUSED: &str = "rdmalab: warning: the program sent no packet through rdmalab\n  \
-    If it should have, it may have chosen TCP or shared memory, or be statically linked.\n";
 
 /// Returns the settings that make MPI libraries, UCX and libfabric use our device, and neither TCP nor
 /// shared memory. Each gives way to one that the user has set.
@@ -48,8 +48,11 @@ fn middleware(transport: Protocol) -> Vec<(&'static str, &'static str)> {
         ("OMPI_MCA_osc", "^ucx,sm,rdma"),
         ("MPIR_CVAR_CH4_NETMOD", "ofi"),
     ];
+    // libfabric 1.17's `ofi_rxm` hangs when `MPI_Mprobe` claims a message that it has cut into segments.
+    let unsegmented = ("FI_OFI_RXM_SAR_LIMIT", "0");
     match transport {
         Protocol::Roce => settings.extend([
+            unsegmented,
             ("OMPI_MCA_pml", "ucx"),
             ("OMPI_MCA_osc", "ucx"),
             ("OMPI_MCA_mtl_ofi_provider_include", "verbs"),
@@ -57,7 +60,7 @@ fn middleware(transport: Protocol) -> Vec<(&'static str, &'static str)> {
         ]),
         Protocol::Iwarp => {
             settings.extend(over_libfabric);
-            settings.push(("FI_PROVIDER", "verbs"));
+            settings.extend([("FI_PROVIDER", "verbs"), unsegmented]);
         }
         Protocol::UltraEthernet => {
             settings.extend(over_libfabric);
@@ -76,8 +79,39 @@ fn prepend(command: &mut Command, list: &str, first: &OsStr) {
     command.env(list, all);
 }
 
+/// Whether an interface other than loopback is up and has an IPv4 address.
+fn has_outer_address() -> bool {
+    getifaddrs().into_iter().flatten().any(|interface| {
+        interface.flags.contains(InterfaceFlags::IFF_UP)
+            && !interface.flags.contains(InterfaceFlags::IFF_LOOPBACK)
+            && interface
+                .address
+                .is_some_and(|it| it.as_sockaddr_in().is_some())
+    })
+}
+
+/// Words the warning for a program that sends nothing, with the causes that fit these options and this machine.
+fn unused_warning(arguments: &Arguments) -> String {
+    let for_mpi = match (arguments.network.transport, arguments.profile.as_deref()) {
+        (Protocol::Iwarp, _) if !has_outer_address() => Some(
+            "MPI and libfabric find iWARP only if an interface other than loopback has an IPv4 address, and none has.",
+        ),
+        (Protocol::UltraEthernet, Some("ai-base" | "ai-full")) => {
+            Some("MPI needs `--profile hpc`, because it matches tags with ignored bits.")
+        }
+        _ => None,
+    };
+    let opening = for_mpi.map_or("If it should have, it".into(), |cause| {
+        format!("{cause}\n  Another program")
+    });
+    format!(
+        "rdmalab: warning: the program sent no packet through rdmalab\n  \
+        {opening} may have chosen TCP or shared memory, or be statically linked.\n"
+    )
+}
+
 /// Makes a file that the library removes at its first packet, and arranges the warning if it stays.
-fn watch_for_traffic(folder: &Path) -> Option<PathBuf> {
+fn watch_for_traffic(folder: &Path, warning: &str) -> Option<PathBuf> {
     let (_, marker) = tempfile::Builder::new()
         .prefix("unused-")
         .tempfile_in(folder)
@@ -85,7 +119,7 @@ fn watch_for_traffic(folder: &Path) -> Option<PathBuf> {
         .keep()
         .ok()?;
     let name = CString::new(marker.as_os_str().as_bytes()).ok()?;
-    if warn_after_exit(&name, UNUSED).is_err() {
+    if warn_after_exit(&name, warning).is_err() {
         let _ = std::fs::remove_file(&marker);
     }
     Some(marker)
@@ -107,6 +141,16 @@ pub(in crate::cli) struct Arguments {
 /// directly.
 pub(super) fn execute(arguments: &Arguments) -> Result<Status> {
     let network = &arguments.network;
+    // On iWARP, `middleware` hides our provider unless the user has chosen the providers.
+    if arguments.profile.is_some()
+        && network.transport == Protocol::Iwarp
+        && std::env::var_os("FI_PROVIDER").is_none()
+    {
+        return Err(Error::input(
+            "`--profile` is for the Ultra Ethernet provider, which iWARP does not use",
+            "leave it out, or give `--transport ultra-ethernet`",
+        ));
+    }
     // A trial device reports wrong options here, where the error is clearer than inside the
     // program.
     let mut trial = network.config()?;
@@ -185,7 +229,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<Status> {
     // An `exec` inside another leaves the warning to the outer one.
     let marker = std::env::var_os("RDMALAB_UNUSED")
         .is_none()
-        .then(|| watch_for_traffic(&folder))
+        .then(|| watch_for_traffic(&folder, &unused_warning(arguments)))
         .flatten();
     command.envs(marker.iter().map(|marker| ("RDMALAB_UNUSED", marker)));
     let cause = format!(

@@ -116,6 +116,29 @@ fn open_mpi_passes_over_the_verbs_provider() {
 }
 
 #[test]
+#[ignore = "needs the drop-in library and the right to make a network namespace"]
+fn the_warning_names_what_mpi_lacks() {
+    in_namespace(|lab| {
+        let warning = |options| finish(lab.start(options, "true"));
+        assert!(warning("--transport ultra-ethernet --profile ai-full").contains("--profile hpc"));
+        assert!(!warning("--transport ultra-ethernet").contains("MPI"));
+        assert!(!warning("--transport iwarp").contains("MPI"));
+        let unplug = "PATH=$PATH:/usr/sbin:/sbin; ip link delete near";
+        assert!(
+            Command::new("sh")
+                .args(["-c", unplug])
+                .status()
+                .unwrap()
+                .success()
+        );
+        assert!(warning("--transport iwarp").contains("other than loopback"));
+        lab.0
+            .rdmalab(&["exec", "--transport", "iwarp", "--profile", "hpc", "true"])
+            .refused(&["iWARP does not use"]);
+    });
+}
+
+#[test]
 #[ignore = "needs the drop-in library, ucx-utils, qperf, rdmacm-utils and the right to make a network namespace"]
 fn ucx_perftest_qperf_cmtime_and_udaddy_complete() {
     in_namespace(|lab| {

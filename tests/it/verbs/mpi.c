@@ -112,6 +112,8 @@ int main(int argc, char **argv) {
     previous = (rank + ranks - 1) % ranks;
     for (int i = 0; i < 3; i++) collectives(counts[i]);
     for (int i = 0; i < 3; i++) probes(counts[i]);
+    /* libfabric's ofi_rxm would cut a message of this size into segments. */
+    probes(30000);
     cancellation();
     for (int i = 0; i < 3; i++) one_sided(counts[i]);
     printf("rank %d passed\n", rank);
