@@ -59,8 +59,8 @@ fn decode(arguments: &Arguments) -> Result<Status> {
     let mut streams = Streams::default();
     let mut copies = (captures.len() > 1).then(Copies::default);
     let mut visit = |capture: usize, record: &Record<'_>| {
-        let outcome = dissect(record, &mut streams);
-        if let (Some(copies), Ok(dissection)) = (&mut copies, &outcome)
+        let mut outcome = dissect(record, &mut streams);
+        if let (Some(copies), Ok(dissection)) = (&mut copies, &mut outcome)
             && let Some(gains_mark) = copies.find(capture, record, dissection)
         {
             if gains_mark {
