@@ -71,6 +71,10 @@ impl Sender {
             sack &= sack - 1;
         }
         self.outstanding.advance();
+        if self.trial.take_if(|trial| *trial < expected).is_some() {
+            // What has been wasted once is not risked again.
+            self.is_wary = self.outstanding.lost_bytes > 0;
+        }
         self.learn(now, entropy, feedback);
         if config.fast_loss_detection {
             self.detect_losses(config, now, ack, answered);
@@ -198,10 +202,12 @@ impl Sender {
         let Some(psn) = self.recognise(nack.psn) else {
             return;
         };
+        // No later packet would draw another NACK if this one were taken for stale.
+        let ends_trial = nack.code == NackCode::Deferred && self.trial == Some(psn);
         if let Some(sent) = self
             .outstanding
             .get(psn)
-            .filter(|sent| sent.stale_nacks > 0)
+            .filter(|sent| sent.stale_nacks > 0 && !ends_trial)
         {
             sent.stale_nacks -= 1;
             return;
@@ -243,6 +249,8 @@ impl Sender {
                     == Opcode::Request(Operation::DeferrableSend)
                 {
                     self.queue.defer(&config.path, psn);
+                    self.is_wary = self.route.mode == Mode::Rod;
+                    self.trial.take_if(|trial| *trial == psn);
                 }
                 self.resend(psn, psn);
             }

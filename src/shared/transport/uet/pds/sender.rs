@@ -11,7 +11,7 @@ use crate::shared::random::Random;
 use crate::shared::transport::entropy::{Entropy, Spraying};
 use crate::shared::transport::uet::ses::{Message, Semantics};
 use crate::shared::transport::uet::{
-    Config, Extent, Failure, Mode, Peer, Request, Route, Ses, Token,
+    Config, Extent, Failure, Mode, Opcode, Operation, Peer, Request, Route, Ses, Token,
 };
 use crate::shared::units::{Span, Time};
 
@@ -66,6 +66,10 @@ pub(in crate::shared::transport::uet) struct Sender {
     pub(super) timeouts_since_progress: u8,
     /// The target has no room: a packet sent again at once would only be refused again.
     pub(super) stalled: bool,
+    /// In ROD a deferral wastes all that was sent behind it. After one, deferrable sends start with a trial packet.
+    pub(super) is_wary: bool,
+    /// The PSN of that packet. Nothing later is sent until the target has taken or deferred it.
+    pub(super) trial: Option<u64>,
     pub(super) controller: Option<Nscc>,
     /// The most bytes in flight, as the controller last gave it.
     pub(super) window: i64,
@@ -98,6 +102,8 @@ impl Sender {
             nacks_since_progress: 0,
             timeouts_since_progress: 0,
             stalled: false,
+            is_wary: false,
+            trial: None,
             window: i64::MAX,
             controller: config
                 .window
@@ -162,7 +168,14 @@ impl Sender {
     /// The size of the next packet, if window and credit allow it.
     #[inline(always)]
     pub fn sendable(&self, config: &Config) -> Option<u32> {
-        let bytes = match self.outstanding.next_lost() {
+        let lost = self.outstanding.next_lost();
+        if self
+            .trial
+            .is_some_and(|trial| lost.map_or(self.next_psn(), |(psn, _)| psn) > trial)
+        {
+            return None;
+        }
+        let bytes = match lost {
             Some((_, bytes)) => bytes.into(),
             None => self
                 .queue
@@ -194,6 +207,12 @@ impl Sender {
         let ses = entry.message.header(psn - entry.first, config.path.mtu);
         let payload = entry.message.local.part(ses.offset, ses.payload.into());
         let last = psn + 1 == entry.first + entry.packets;
+        let is_trial = self.is_wary
+            && psn == entry.first
+            && ses.opcode == Opcode::Request(Operation::DeferrableSend);
+        if is_trial {
+            self.trial = Some(psn);
+        }
         // A deferred packet goes again without its payload.
         let bytes = ses.payload + config.path.overhead as u16;
         let entropy = self.entropy.next(random);
@@ -212,7 +231,8 @@ impl Sender {
         }
         let fills_window = self.outstanding.in_flight + i64::from(bytes) >= self.window;
         request.retransmitted = lost.is_some();
-        request.ack_requested |= last || lost.is_some() || fills_window || !self.has_psn_left();
+        request.ack_requested |=
+            last || is_trial || lost.is_some() || fills_window || !self.has_psn_left();
         self.asking = request.ack_requested.then_some(psn);
         let released = self.released.unwrap_or(now);
         Transmit {

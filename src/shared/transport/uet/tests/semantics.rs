@@ -135,6 +135,26 @@ fn a_deferred_send_buffers_nothing_and_wastes_one_round_trip() {
 }
 
 #[test]
+fn deferrals_in_rod_waste_the_window_once_and_not_once_each() {
+    let mut network = pair();
+    for token in 0..20 {
+        network.post(
+            0,
+            post(token, Operation::DeferrableSend, Mode::Rod, 5 * MTU),
+        );
+    }
+    network.run();
+    let wasted = network.payload_sent() / MTU;
+    assert!(wasted < 70, "{wasted}");
+    for token in 0..20 {
+        network.post_receive(1, receive(100 + token, 5 * MTU));
+    }
+    network.run();
+    let in_order: Vec<_> = (0..20).map(|token| (token, 100 + token)).collect();
+    assert_eq!(matches(&network), in_order);
+}
+
+#[test]
 fn an_expected_deferrable_send_is_as_quick_as_a_write_and_rendezvous_is_not() {
     let [write, deferrable, rendezvous] = [
         Operation::Write,
