@@ -9,6 +9,9 @@ use crate::shared::wire::Envelope;
 use crate::shared::wire::ip::Ip;
 use crate::shared::wire::uet::{Pds, Ses};
 
+/// The SES opcodes of a plain and a tagged deferrable send.
+const DEFERRABLE: [u8; 2] = [8, 11];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub(crate) struct Key {
     pub initiator: IpAddr,
@@ -72,7 +75,7 @@ pub(crate) struct Context {
     /// The number of request packets, whether whole or trimmed.
     pub packets: u64,
     /// The number of messages. This and `bytes` count only first transmissions, at their size
-    /// before any trimming.
+    /// before any trimming. A deferred send counts only when it restarts.
     pub messages: u64,
     pub bytes: u64,
     pub acks: u64,
@@ -87,6 +90,9 @@ pub(crate) struct Context {
     /// The target's PDC id, once it has answered.
     #[serde(skip)]
     target_id: Option<u16>,
+    /// The PSN, messages and bytes of each packet of a deferrable send. Keys of 16 bits bound the memory.
+    #[serde(skip)]
+    deferrable: BTreeMap<u16, (u32, u64, u64)>,
 }
 
 impl Context {
@@ -105,6 +111,7 @@ impl Context {
             control: 0,
             refusals: BTreeMap::new(),
             target_id: None,
+            deferrable: BTreeMap::new(),
         }
     }
 
@@ -132,11 +139,31 @@ impl Context {
             _ => {
                 self.packets += 1;
                 self.mode = self.mode.or(pds.name());
+                let opcode = ses
+                    .filter(|ses| ses.form <= Ses::REQUEST)
+                    .map(|ses| ses.opcode);
                 if pds.flags & Pds::RETRANSMITTED != 0 {
                     self.retransmissions += 1;
+                    // A deferred send fills its PSNs with no-ops, and later sends all its bytes again.
+                    if opcode == Some(Ses::NO_OP)
+                        && let Some((psn, messages, bytes)) =
+                            self.deferrable.remove(&(pds.psn as u16))
+                        && psn == pds.psn
+                    {
+                        self.messages -= messages;
+                        self.bytes -= bytes;
+                    }
                 } else {
-                    self.messages += u64::from(ses.is_some_and(Ses::ends_request));
-                    self.bytes += payload as u64;
+                    let (messages, bytes) = (
+                        u64::from(ses.is_some_and(Ses::ends_request)),
+                        payload as u64,
+                    );
+                    self.messages += messages;
+                    self.bytes += bytes;
+                    if opcode.is_some_and(|opcode| DEFERRABLE.contains(&opcode)) {
+                        self.deferrable
+                            .insert(pds.psn as u16, (pds.psn, messages, bytes));
+                    }
                 }
             }
         }

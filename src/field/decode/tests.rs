@@ -368,6 +368,36 @@ fn what_travels_backwards_on_a_uet_context_stays_in_its_row() {
 }
 
 #[test]
+fn a_deferred_send_counts_once() {
+    let envelope = envelope(0, uet::PORT);
+    let key = contexts::Key::of(&envelope, &Pds::default(), &BTreeMap::new());
+    let mut context = Context::new(key);
+    // The first deferrable send is deferred and restarts. The second is taken, after a loss.
+    for (psn, flags, opcode, payload) in [
+        (0, 0, 11, 100),
+        (0, Pds::RETRANSMITTED, Ses::NO_OP, 0),
+        (1, 0, 9, 100),
+        (2, 0, 11, 30),
+        (2, Pds::RETRANSMITTED, 11, 30),
+    ] {
+        let pds = Pds {
+            kind: Pds::ROD,
+            psn,
+            flags,
+            ..Pds::default()
+        };
+        let ses = Ses {
+            form: Ses::REQUEST,
+            opcode,
+            ends_message: true,
+            ..Ses::default()
+        };
+        context.add(&envelope, &pds, Some(&ses), payload);
+    }
+    assert_eq!((context.messages, context.bytes), (2, 130));
+}
+
+#[test]
 fn uet_is_read_straight_over_ip_too() {
     let pds = Pds {
         kind: Pds::RUD,
