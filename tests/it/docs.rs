@@ -81,6 +81,11 @@ fn is_skipped(command: &str) -> bool {
 
 /// The exit status, and all that was printed.
 fn shell(folder: &Path, command: &str) -> (i32, String) {
+    let tool = command.split_whitespace().next().unwrap_or_default();
+    assert!(
+        !["ip", "tc", "sysctl", "sudo"].contains(&tool),
+        "`{command}` would change this machine; put it in a network namespace, or in SKIPPED"
+    );
     let program = Path::new(env!("CARGO_BIN_EXE_rdmalab"));
     let path = format!(
         "{}:{}",
