@@ -110,3 +110,12 @@ fn a_window_holds_no_more_arrivals_than_an_inbox_can_number() {
     let frames = 32 * crate::shared::units::Rate::gbps(100_000).bytes_in(window) / 64;
     assert!(frames < 1 << 21, "{frames}");
 }
+
+#[test]
+fn the_resolved_scenario_keeps_the_refresh_timer_that_only_nics_use() {
+    let text = "topology = {kind = 'star', hosts = 2}
+        fabric.pfc = {quanta = '1us', refresh = 'arrival', refresh_after = 0.9}
+        traffic = [{pattern = 'flow', from = 'h0', to = 'h1', size = '200KB'}]
+        fault = [{kind = 'stuck-nic', host = 'h1', start = '3us', duration = '20us'}]";
+    check(&plan(text).unwrap(), Promise::Nothing, true);
+}

@@ -122,7 +122,7 @@ fn check_ranges(fabric: &Fabric) -> Checked {
         Quanta::Time(span) => span.times(fabric.pfc.refresh_after) >= Span::nanos(200),
     };
     in_range(
-        leaves_room || fabric.pfc.refresh != Refresh::Timer,
+        leaves_room,
         "pfc.quanta",
         "enough for 4 quanta or 200 ns between two refreshes, which would otherwise fill the link",
     )?;
@@ -134,11 +134,6 @@ fn idle_keys(fabric: &Fabric, _: &Usage<'_>, idle: &mut IdleKeys) {
         fabric.pauses(),
         &["pfc"],
         "flow_control is neither `pfc` nor `pause`",
-    );
-    idle.unless(
-        fabric.pfc.refresh == Refresh::Timer,
-        &["pfc.refresh_after"],
-        "arrivals refresh the pauses",
     );
     idle.unless(
         fabric.pfc.watchdog.0.is_some(),
