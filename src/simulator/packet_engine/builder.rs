@@ -41,7 +41,7 @@ impl<'p> Builder<'p> {
         Self {
             plan,
             nics,
-            extensions: Extensions::default(),
+            extensions: Extensions::new(plan.fabric.telemetry.hops.into()),
             flows: Arc::new(Mutex::new(
                 (0..plan.workload.flows.len() as FlowId)
                     .map(blank)

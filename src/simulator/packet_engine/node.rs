@@ -98,11 +98,20 @@ impl<'p> Node<'p> {
     }
 
     #[inline]
+    pub fn prefetch_extensions(&self, chunk: &Chunk) {
+        let extensions = &self.links().extensions;
+        let is_host = matches!(self, Self::Nic(_));
+        for packet in chunk.iter().map(|arrival| &arrival.packet) {
+            extensions.prefetch(packet, is_host && !packet.is(Packet::DATA));
+        }
+    }
+
+    #[inline]
     pub fn prefetch_work(&self, chunks: usize, store: &Store) {
-        if let Self::Switch(switch) = self
-            && self.is_busy(chunks)
-        {
-            switch.prefetch_work(store);
+        match self {
+            Self::Switch(switch) if self.is_busy(chunks) => switch.prefetch_work(store),
+            Self::Switch(_) => {}
+            Self::Nic(nic) => nic.links.prefetch_credits(),
         }
     }
 }

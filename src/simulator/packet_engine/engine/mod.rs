@@ -1,8 +1,9 @@
-//! Time advances in windows no longer than the shortest link, so within one each node can run alone.
+//! Time advances in windows so short that nothing sent in one can arrive in it, so each node runs through it alone.
 //!
 //! A node sees its arrivals in order of time, then port, and its own timers go first at the same instant.
 //! Neither the length of a window nor the number of threads can therefore change a result.
 
+mod agenda;
 mod barrier;
 mod inbox;
 mod livelock;
@@ -10,6 +11,7 @@ mod outbox;
 mod partition;
 #[cfg(test)]
 pub(super) mod reference;
+mod turns;
 mod worker;
 
 use std::sync::Mutex;
@@ -17,17 +19,18 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 pub(super) use inbox::{Inbox, Key, Upcoming};
 pub(super) use outbox::{Chunk, Outbox};
+pub(super) use turns::lookahead;
 
 use super::builder::Builder;
 use super::node::Node;
 use super::{Control, Stop};
 use crate::shared::error::{Error, Result};
-use crate::shared::units::{Rate, Span, Time};
+use crate::shared::units::{Span, Time};
 use crate::simulator::scenario::Plan;
 use barrier::Barrier;
-use inbox::{MAX_WINDOW, MAX_WINDOW_BYTES};
 use livelock::{LivelockWatch, Progress};
 use outbox::AddressedChunk;
+use turns::Turns;
 use worker::Worker;
 
 /// The nodes when the run has stopped.
@@ -37,44 +40,6 @@ pub(super) struct FinalState<'p> {
     pub stop: Stop,
     /// Transport packets still on a wire.
     pub in_flight: u64,
-}
-
-/// The length of a window: at most the least time in which one node can affect another.
-pub(super) fn lookahead(plan: &Plan) -> Span {
-    let ends = plan.topology.links.iter().flat_map(|link| link.ends);
-    // Every frame takes at least a picosecond to send.
-    let links = ends.map(|end| plan.ports[end].delay + Span(1));
-    let signals = (!plan.workload.triggers.is_empty()).then(|| plan.trigger_delay - Span(1));
-    let scale_up =
-        plan.topology.scale_up.as_ref().map(|scale_up| {
-            scale_up.link.delay + crate::simulator::ranks::shortest_step(&plan.gpu)
-        });
-    let envelopes = scale_up
-        .into_iter()
-        .chain([plan.envelope_delay])
-        .filter(|_| !plan.workload.jobs.is_empty());
-    links
-        .chain(envelopes.map(|delay| delay - Span(1)))
-        .chain(signals)
-        .fold(longest_window(plan), Span::min)
-}
-
-/// Short enough that an inbox can number the arrivals of the busiest node.
-fn longest_window(plan: &Plan) -> Span {
-    let topology = &plan.topology;
-    let inflow = |node| {
-        topology
-            .ends(node)
-            .map(|end| topology.cable(end).rate.0)
-            .sum()
-    };
-    let fastest = (0..)
-        .take(topology.nodes.len())
-        .map(inflow)
-        .fold(1, u64::max);
-    Rate(fastest)
-        .time_for(MAX_WINDOW_BYTES)
-        .clamp(Span(1), MAX_WINDOW)
 }
 
 /// What threads tell each other at a barrier. Two are used in turn, so that one barrier a window is enough.
@@ -108,7 +73,7 @@ struct Shared<'a, 'p> {
     barrier: Barrier,
     /// Each node's thread.
     owners: Vec<u32>,
-    window: Span,
+    turns: Turns,
     limit: Time,
     flows: usize,
     control: &'a Control,
@@ -117,12 +82,13 @@ struct Shared<'a, 'p> {
 pub(super) fn run<'p>(
     plan: &Plan,
     (builder, nodes): (&Builder<'p>, Vec<Option<Node<'p>>>),
-    window: Span,
+    lookahead: Span,
     threads: usize,
     control: &Control,
 ) -> Result<FinalState<'p>> {
     let threads = threads.clamp(1, nodes.len());
-    let mut workers: Vec<_> = (0..threads).map(|_| Worker::new(nodes.len())).collect();
+    let (turns, sides) = Turns::new(plan, lookahead);
+    let mut workers: Vec<_> = (0..threads).map(|_| Worker::new(&sides)).collect();
     let owners = partition::assign(&plan.topology, threads);
     for ((node, &owner), id) in nodes.into_iter().zip(&owners).zip(0..) {
         if let Some(node) = node {
@@ -142,7 +108,7 @@ pub(super) fn run<'p>(
         barrier: Barrier::new(threads),
         builder,
         owners,
-        window,
+        turns,
         limit: plan.time_limit,
         flows: plan.workload.flows.len(),
         control,
@@ -178,7 +144,7 @@ pub(super) fn run<'p>(
     })
 }
 
-fn work<'p>(worker: &mut Worker<'p>, index: usize, shared: &Shared<'_, 'p>) -> Stop {
+fn work<'p>(worker: &mut Worker<'_, 'p>, index: usize, shared: &Shared<'_, 'p>) -> Stop {
     let _guard = shared.barrier.abandon_on_panic();
     let mut sorted: Vec<Vec<AddressedChunk>> = shared.exchanges[0]
         .mail
@@ -186,8 +152,14 @@ fn work<'p>(worker: &mut Worker<'p>, index: usize, shared: &Shared<'_, 'p>) -> S
         .map(|_| Vec::new())
         .collect();
     let mut watch = LivelockWatch::new(shared.flows);
+    let mut turns = shared.turns;
+    let mut sent_before = Time::NEVER;
     for exchange in shared.exchanges.iter().cycle() {
-        exchange.earliest[index].store(worker.earliest().0, Relaxed);
+        exchange.earliest[index].store(worker.earliest().min(sent_before).0, Relaxed);
+        // What a side sends to itself waits through the other's turn.
+        if turns.has_two_sides {
+            sent_before = worker.out.earliest;
+        }
         let before = worker.out.progress;
         exchange.progress[index][0].store(before.bytes, Relaxed);
         exchange.progress[index][1].store(before.trimmed, Relaxed);
@@ -231,16 +203,11 @@ fn work<'p>(worker: &mut Worker<'p>, index: usize, shared: &Shared<'_, 'p>) -> S
         } else if start >= shared.limit {
             return Stop::TimeLimit(shared.limit);
         } else if exchange.interrupted.load(Relaxed) {
-            return Stop::Interrupted(start);
+            return Stop::Interrupted(start.max(turns.reached()));
         } else if start >= watch.next_check && watch.check(start, exchange.total_progress()) {
             return Stop::Livelock(watch.next_check);
         }
-        worker.run_window(
-            start,
-            (start + shared.window)
-                .min(shared.limit)
-                .min(watch.next_check),
-        );
+        worker.run_window(turns.next(start, shared.limit.min(watch.next_check)));
         let delivered = worker.out.progress.bytes - before.bytes;
         if delivered > 0 {
             shared.control.advance(start, delivered);

@@ -1,10 +1,11 @@
 //! One thread's nodes, and how each is taken through a window.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::BTreeMap;
 
+use super::agenda::Agenda;
 use super::inbox::{Inbox, Key, Sorter, Upcoming};
 use super::outbox::{AddressedChunk, CHUNK, Chunk, Outbox};
+use super::turns::Window;
 use crate::shared::cache::{Depth, prefetch};
 use crate::shared::topology::{End, NodeId};
 use crate::shared::units::Time;
@@ -25,23 +26,20 @@ struct Slot<'p> {
     mail: Vec<Chunk>,
     /// Arrivals that are far in the future, grouped by stretches of time and found by the start of each.
     distant: BTreeMap<Time, Vec<Arrival>>,
-    wake: Time,
-    /// The time of this node's newest entry in [`Worker::sleepers`].
-    sleeps_until: Time,
 }
 
-pub(super) struct Worker<'p> {
+/// One side's nodes in this thread.
+struct Side<'p> {
     slots: Vec<Slot<'p>>,
-    /// Each node's place in `slots`, or [`ABSENT`].
+    agenda: Agenda,
+}
+
+pub(super) struct Worker<'a, 'p> {
+    sides: [Side<'p>; 2],
+    side_of: &'a [u8],
+    /// Each node's place in the slots of its side, or [`ABSENT`].
     slot_of: Vec<u32>,
     pub out: Outbox,
-    /// The nodes to visit in the next window.
-    due: Vec<u32>,
-    /// The same nodes, as a set of bits.
-    is_due: Vec<u64>,
-    earliest_due: Time,
-    /// The nodes that have nothing to do before a later window, each with the time at which to visit it.
-    sleepers: BinaryHeap<Reverse<(Time, u32)>>,
     visiting: Vec<u32>,
     scratch: Scratch,
 }
@@ -56,79 +54,60 @@ struct Scratch {
     store: Store,
 }
 
-impl<'p> Worker<'p> {
-    pub fn new(all_nodes: usize) -> Self {
+impl<'a, 'p> Worker<'a, 'p> {
+    pub fn new(side_of: &'a [u8]) -> Self {
         Self {
-            slots: Vec::new(),
-            slot_of: vec![ABSENT; all_nodes],
-            out: Outbox::new(all_nodes),
-            due: Vec::new(),
-            is_due: Vec::new(),
-            earliest_due: Time::NEVER,
-            sleepers: BinaryHeap::new(),
+            sides: [(); 2].map(|()| Side {
+                slots: Vec::new(),
+                agenda: Agenda::new(),
+            }),
+            side_of,
+            slot_of: vec![ABSENT; side_of.len()],
+            out: Outbox::new(side_of.len()),
             visiting: Vec::new(),
             scratch: Scratch::default(),
         }
     }
 
-    /// Takes charge of a node, and gives its index here.
+    /// Takes charge of a node, and gives its index in its side.
     pub fn adopt(&mut self, id: NodeId, node: Node<'p>) -> u32 {
-        let index = self.slots.len() as u32;
-        let wake = node.next_timer();
+        let side = &mut self.sides[usize::from(self.side_of[id as usize])];
+        let index = side.slots.len() as u32;
         self.slot_of[id as usize] = index;
-        self.slots.push(Slot {
+        side.agenda.add(node.next_timer());
+        side.slots.push(Slot {
             id,
             node,
             mail: Vec::new(),
             distant: BTreeMap::new(),
-            wake,
-            sleeps_until: wake,
         });
-        self.is_due.resize(self.slots.len().div_ceil(64), 0);
-        self.sleepers
-            .extend((wake != Time::NEVER).then_some(Reverse((wake, index))));
         index
     }
 
-    pub fn into_nodes(self) -> impl Iterator<Item = (NodeId, Node<'p>)> {
+    pub fn into_nodes(self) -> impl Iterator<Item = (NodeId, Node<'p>)> + use<'p> {
         let store = self.scratch.store;
-        self.slots
-            .into_iter()
-            .map(move |Slot { id, mut node, .. }| {
-                node.links_mut().take_packets_from(&store);
-                (id, node)
-            })
+        let slots = self.sides.into_iter().flat_map(|side| side.slots);
+        slots.map(move |Slot { id, mut node, .. }| {
+            node.links_mut().take_packets_from(&store);
+            (id, node)
+        })
     }
 
     pub fn in_flight(&self) -> u64 {
-        let mail = self
-            .slots
-            .iter()
+        let slots = || self.sides.iter().flat_map(|side| &side.slots);
+        let mail = slots()
             .flat_map(|slot| &slot.mail)
             .flat_map(|chunk| chunk.iter());
-        let distant = self
-            .slots
-            .iter()
-            .flat_map(|slot| slot.distant.values().flatten());
+        let distant = slots().flat_map(|slot| slot.distant.values().flatten());
         mail.chain(distant)
             .filter(|arrival| arrival.packet.is_forwarded())
             .count() as u64
     }
 
-    /// The first time at which a node of this thread, or a packet that it sent, needs attention.
+    /// The first time at which a node of this thread, or a packet that it sent in the last window, needs attention.
     pub fn earliest(&mut self) -> Time {
-        while self
-            .sleepers
-            .peek()
-            .is_some_and(|&Reverse((time, index))| self.slots[index as usize].wake != time)
-        {
-            self.pop_sleeper();
-        }
-        let sleeper = self
-            .sleepers
-            .peek()
-            .map_or(Time::NEVER, |&Reverse((time, _))| time);
-        self.out.earliest.min(self.earliest_due).min(sleeper)
+        let wakes = self.sides.iter_mut().map(|side| side.agenda.earliest());
+        wakes.fold(self.out.earliest, Time::min)
     }
 
     pub fn deliver(&mut self, chunks: &mut Vec<AddressedChunk>, builder: &Builder<'p>) {
@@ -137,71 +116,36 @@ impl<'p> Worker<'p> {
                 ABSENT => self.adopt(node, builder.idle_node(node)),
                 index => index,
             };
-            self.slots[index as usize].mail.push(chunk);
-            self.make_due(index);
+            let side = &mut self.sides[usize::from(self.side_of[node as usize])];
+            side.slots[index as usize].mail.push(chunk);
+            side.agenda.make_due(index);
         }
     }
 
-    pub fn run_window(&mut self, start: Time, end: Time) {
-        while self
-            .sleepers
-            .peek()
-            .is_some_and(|&Reverse((time, _))| time < end)
-        {
-            if let Some(index) = self.pop_sleeper() {
-                self.make_due(index);
-            }
-        }
-        let mut visiting = self.take_due();
-        let near = end + (end - start) * NEAR_WINDOWS;
-        self.earliest_due = Time::NEVER;
-        for (turn, &index) in visiting.iter().enumerate() {
-            self.prefetch(&visiting[turn + 1..], end);
-            let (earlier, later) = self.slots.split_at_mut(index as usize + 1);
-            let next = visiting
-                .get(turn + 1)
+    #[inline(never)]
+    pub fn run_window(&mut self, window: Window) {
+        let side = &mut self.sides[window.side];
+        side.agenda.take_due(window.end, &mut self.visiting);
+        for (turn, &index) in self.visiting.iter().enumerate() {
+            let coming = &self.visiting[turn + 1..];
+            side.prefetch(coming, window.end, &self.scratch.store);
+            let (earlier, later) = side.slots.split_at_mut(index as usize + 1);
+            let next = coming
+                .first()
                 .and_then(|next| later.get(next.wrapping_sub(index + 1) as usize));
-            let slot = &mut earlier[index as usize];
-            let upcoming = next.map_or(&[][..], |next| &next.mail);
-            slot.visit(
-                (start, end, near),
-                Upcoming::new(upcoming),
-                &mut self.scratch,
-                &mut self.out,
-            );
-            if slot.wake < end + (end - start) {
-                self.earliest_due = self.earliest_due.min(slot.wake);
-                self.make_due(index);
-            } else if slot.wake != Time::NEVER && slot.wake != slot.sleeps_until {
-                slot.sleeps_until = slot.wake;
-                self.sleepers.push(Reverse((slot.wake, index)));
-            }
+            let upcoming = Upcoming::new(next.map_or(&[][..], |next| &next.mail));
+            let wake =
+                earlier[index as usize].visit(window, upcoming, &mut self.scratch, &mut self.out);
+            side.agenda
+                .set_alarm(index, wake, window.end + window.usual);
         }
-        visiting.clear();
-        self.visiting = visiting;
     }
+}
 
-    /// The nodes to visit now. If there are many they go in order, as neighbours then share cache lines.
-    fn take_due(&mut self) -> Vec<u32> {
-        let mut due = std::mem::replace(&mut self.due, std::mem::take(&mut self.visiting));
-        if due.len() < self.is_due.len() {
-            due.iter()
-                .for_each(|&index| self.is_due[index as usize / 64] = 0);
-            return due;
-        }
-        due.clear();
-        for (word, first) in self.is_due.iter_mut().zip((0..).step_by(64)) {
-            while *word != 0 {
-                due.push(first + word.trailing_zeros());
-                *word &= *word - 1;
-            }
-        }
-        due
-    }
-
+impl Side<'_> {
     /// Prefetches for the next six visits. Each pointer is loaded one visit before the memory that it points to.
     #[inline]
-    fn prefetch(&self, coming: &[u32], end: Time) {
+    fn prefetch(&self, coming: &[u32], end: Time, store: &Store) {
         let [next, second, third, fourth, fifth, sixth, ..] = *coming else {
             return;
         };
@@ -223,39 +167,24 @@ impl<'p> Worker<'p> {
             .prefetch_chain(&slot(second).mail, Depth::Second);
         let Slot { node, mail, .. } = slot(next);
         node.prefetch_chain(mail, Depth::Third);
-        node.prefetch_work(mail.len(), &self.scratch.store);
+        node.prefetch_work(mail.len(), store);
         mail.first()
             .into_iter()
             .for_each(|chunk| prefetch(&chunk[..]));
     }
-
-    /// Removes the first sleeper, and gives it unless its plans have changed since.
-    fn pop_sleeper(&mut self) -> Option<u32> {
-        let Reverse((time, index)) = self.sleepers.pop()?;
-        let slot = &mut self.slots[index as usize];
-        if slot.sleeps_until == time {
-            slot.sleeps_until = Time::NEVER;
-        }
-        (slot.wake == time).then_some(index)
-    }
-
-    fn make_due(&mut self, index: u32) {
-        let word = &mut self.is_due[index as usize / 64];
-        let bit = 1 << (index % 64);
-        if std::mem::replace(word, *word | bit) & bit == 0 {
-            self.due.push(index);
-        }
-    }
 }
 
 impl Slot<'_> {
+    /// Takes the node through a window, and says when it next has something to do of its own.
     fn visit(
         &mut self,
-        (start, end, near): (Time, Time, Time),
+        window: Window,
         upcoming: Upcoming<'_>,
         scratch: &mut Scratch,
         out: &mut Outbox,
-    ) {
+    ) -> Time {
+        let Window { start, end, .. } = window;
+        let near = end + window.usual * NEAR_WINDOWS;
         let Scratch {
             keys,
             sorter,
@@ -282,9 +211,7 @@ impl Slot<'_> {
                 .into_iter()
                 .for_each(|next| prefetch(&next[..]));
             if has_extensions {
-                chunk
-                    .iter()
-                    .for_each(|arrival| self.node.links().extensions.prefetch(&arrival.packet));
+                self.node.prefetch_extensions(chunk);
             }
             let mut later = Key::append_due(keys, (number, chunk), start, end);
             while later != 0 {
@@ -314,7 +241,6 @@ impl Slot<'_> {
         self.node.links_mut().swap_store(store);
         match &mut self.node {
             Node::Switch(switch) => {
-                switch.links.prefetch_telemetry(&inbox);
                 let rest = switch.run_batches(inbox, upcoming, batch, out);
                 advance(&mut **switch, rest, out);
             }
@@ -325,11 +251,11 @@ impl Slot<'_> {
         }
         self.node.links_mut().swap_store(store);
         self.mail.drain(..).for_each(|chunk| out.recycle(chunk));
-        self.wake = self.node.next_timer().min(
+        self.node.next_timer().min(
             self.distant
                 .first_key_value()
                 .map_or(Time::NEVER, |(time, _)| *time),
-        );
+        )
     }
 }
 

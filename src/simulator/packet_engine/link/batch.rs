@@ -138,7 +138,6 @@ impl Links<'_> {
             watchdog,
             // These act through a port's `has_extras`, or only when a port has more queues.
             taps: _,
-            telemetry_hops: _,
             schedulers: _,
             lanes: _,
             // A batch ends before a change or a pause frame, and none begins while a port is down.
@@ -154,12 +153,14 @@ impl Links<'_> {
             counters: _,
             probe: _,
             extensions: _,
-            node: _,
+            telemetry: _,
         } = self;
         *queues_per_port == QUEUES
             && lifetime.is_none()
             && watchdog.is_none()
-            && ports.iter().all(|port| !port.has_extras)
+            && ports
+                .iter()
+                .all(|port| !port.has_extras && port.credits.is_none())
     }
 
     /// The bytes in each queue, unless the port has a frame of its own to send or a pause to time.
@@ -239,6 +240,11 @@ impl Links<'_> {
                 )
             };
             log.on_departure(now, packet);
+            if self.telemetry.room > 0 {
+                let behind = queued.saturating_sub(packet.bytes.into());
+                self.telemetry
+                    .write(&self.extensions, now, (id, port), packet, behind);
+            }
             free_at = port.occupy(now, packet.bytes);
             last_event = now;
             port.waiting = port.waiting.wrapping_add(now.0);

@@ -12,7 +12,7 @@ use crate::simulator::scenario::CONTROL_QUEUE;
 const ANNOUNCED_SHARE: u64 = 8;
 const LONGEST_WAIT: Span = Span::micros(2);
 /// After this many lost updates in a row the link is taken for dead, so that the run can end.
-const MAX_LOST_UPDATES: u32 = 1000;
+const MAX_LOST_UPDATES: u16 = 1000;
 
 /// One lane's running totals of blocks, which wrap.
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,22 +29,26 @@ struct Lane {
     announced: u32,
 }
 
+/// What a packet of the first data lane touches lies in the first cache line.
 #[derive(Debug)]
+#[repr(C, align(64))]
 pub(in crate::simulator::packet_engine) struct Credits {
-    lanes: Vec<Lane>,
+    pub(super) due: Time,
+    wait: Span,
     block_bits: u32,
     capacity: u32,
     /// A lane may start a packet while it has credit for the largest.
     largest_packet: u32,
     batch: u32,
-    wait: Span,
-    refresh: Span,
-    lost_updates: u32,
     /// Lanes whose update is to be sent now, and those whose update is due at `due`.
     pub(super) owed: u16,
     pending: u16,
-    pub(super) due: Time,
     pub(super) starved: u16,
+    lost_updates: u16,
+    /// The control queue needs no credits, so this is the lane of the queue after it.
+    first: Lane,
+    others: Box<[Lane]>,
+    refresh: Span,
 }
 
 impl Credits {
@@ -56,7 +60,8 @@ impl Credits {
             ..Lane::default()
         };
         Box::new(Self {
-            lanes: vec![lane; queues],
+            first: lane,
+            others: vec![lane; queues - 2].into(),
             block_bits: block.ilog2(),
             capacity: (config.own_buffer / block) as u32,
             largest_packet: config.largest_frame.div_ceil(block) as u32,
@@ -71,10 +76,37 @@ impl Credits {
         })
     }
 
-    #[inline]
+    #[inline(always)]
+    fn totals(&self, queue: u8) -> &Lane {
+        usize::from(queue)
+            .checked_sub(2)
+            .map_or(&self.first, |index| &self.others[index])
+    }
+
+    #[inline(always)]
+    fn totals_mut(&mut self, queue: u8) -> &mut Lane {
+        usize::from(queue)
+            .checked_sub(2)
+            .map_or(&mut self.first, |index| &mut self.others[index])
+    }
+
+    /// A packet's lane and blocks, unless it needs no credits.
+    #[inline(always)]
     fn lane(&mut self, queue: u8, bytes: u16) -> Option<(&mut Lane, u32)> {
         let blocks = (u32::from(bytes) + (1 << self.block_bits) - 1) >> self.block_bits;
-        (queue != CONTROL_QUEUE).then(|| (&mut self.lanes[usize::from(queue)], blocks))
+        (queue != CONTROL_QUEUE).then(|| (self.totals_mut(queue), blocks))
+    }
+
+    /// Books a packet on a link that loses nothing, and says whether that has starved its lane.
+    #[inline(always)]
+    pub(super) fn send(&mut self, queue: u8, bytes: u16) -> bool {
+        let before = self.starved;
+        if let Some((lane, blocks)) = self.lane(queue, bytes) {
+            lane.consumed = lane.consumed.wrapping_add(blocks);
+            lane.sent = lane.sent.wrapping_add(blocks);
+            self.review(queue);
+        }
+        self.starved != before
     }
 
     #[inline]
@@ -125,12 +157,12 @@ impl Credits {
     /// Whether the peer has used over half of the lane's buffer.
     #[inline]
     pub fn is_filling(&self, queue: u8) -> bool {
-        let lane = &self.lanes[usize::from(queue)];
+        let lane = self.totals(queue);
         lane.received.wrapping_sub(lane.freed) > self.capacity / 2
     }
 
     pub(super) fn on_update(&mut self, queue: u8, sent: u32, limit: u32) {
-        let lane = &mut self.lanes[usize::from(queue)];
+        let lane = self.totals_mut(queue);
         // Whatever the peer sent that never came takes no room here.
         let lost = sent.wrapping_sub(lane.received);
         lane.received = sent;
@@ -154,30 +186,35 @@ impl Credits {
         if self.pending == 0 {
             self.due = Time::NEVER;
         }
-        let lane = &mut self.lanes[usize::from(queue)];
+        let capacity = self.capacity;
+        let lane = self.totals_mut(queue);
         lane.announced = lane.freed;
         Some((
             queue,
             Body::Credit {
                 sent: lane.sent,
-                limit: lane.freed.wrapping_add(self.capacity),
+                limit: lane.freed.wrapping_add(capacity),
             },
         ))
     }
 
     /// Real links repeat their totals all the time. Only the repeat after a loss changes anything, so only it is sent.
     pub(super) fn on_update_sent(&mut self, now: Time, queue: u8, is_lost: bool) {
-        self.lost_updates = if is_lost { self.lost_updates + 1 } else { 0 };
+        self.lost_updates = if is_lost {
+            self.lost_updates.saturating_add(1)
+        } else {
+            0
+        };
         if is_lost && self.lost_updates < MAX_LOST_UPDATES {
             self.announce_by(now + self.refresh, queue);
         }
     }
 
     pub(super) fn on_link_up(&mut self) {
-        self.lanes
-            .iter_mut()
+        std::iter::once(&mut self.first)
+            .chain(&mut self.others)
             .for_each(|lane| lane.sent = lane.consumed);
-        self.owed = ((1u32 << self.lanes.len()) - 2) as u16;
+        self.owed = ((4u32 << self.others.len()) - 2) as u16;
     }
 
     fn announce_by(&mut self, time: Time, queue: u8) {
@@ -187,7 +224,7 @@ impl Credits {
 
     #[inline]
     fn review(&mut self, queue: u8) {
-        let lane = &self.lanes[usize::from(queue)];
+        let lane = self.totals(queue);
         let is_starved = lane.limit.wrapping_sub(lane.consumed) < self.largest_packet;
         self.starved = self.starved & !(1 << queue) | u16::from(is_starved) << queue;
     }

@@ -2,12 +2,10 @@
 
 use super::impairment::Fate;
 use super::scheduler::members;
-use super::{DropCause, Links};
-use crate::shared::cache::prefetch;
-use crate::shared::congestion::interface::Hop;
+use super::{DropCause, Links, Port};
 use crate::shared::topology::PortId;
 use crate::shared::units::{ByteTime, Time};
-use crate::simulator::packet_engine::engine::{Inbox, Outbox};
+use crate::simulator::packet_engine::engine::Outbox;
 use crate::simulator::packet_engine::packet::{Body, Packet};
 use crate::simulator::scenario::Change;
 
@@ -17,7 +15,7 @@ const STALL_DISCARDS: u32 = 7;
 
 impl Links<'_> {
     /// Gives back the credit of a packet that has left the node, if it came in on credit.
-    #[inline]
+    #[inline(always)]
     pub fn return_credit(&mut self, now: Time, packet: &Packet) {
         let credits = self.ports[usize::from(packet.port)].credits.as_mut();
         if credits.is_some_and(|credits| credits.free(now, packet.queue, packet.bytes)) {
@@ -110,14 +108,15 @@ impl Links<'_> {
         Some(packet)
     }
 
-    #[inline]
-    pub fn can_expire(&self) -> bool {
-        self.lifetime.is_some() | self.watchdog.is_some()
+    /// Whether a port holds packets that may wait too long.
+    #[inline(always)]
+    pub fn can_expire(&self, port: &Port) -> bool {
+        port.backlog & port.held_back != 0 && (self.lifetime.is_some() | self.watchdog.is_some())
     }
 
     #[inline]
     fn first_expiry(&self, id: PortId) -> Option<(Time, u8, DropCause)> {
-        let port = self.can_expire().then(|| self.port(id))?;
+        let port = Some(self.port(id)).filter(|port| self.can_expire(port))?;
         let expiries = members(port.backlog & port.held_back).flat_map(|number| {
             let queue = self.queue(id, number);
             let aged = self
@@ -134,17 +133,14 @@ impl Links<'_> {
             .min_by_key(|&(time, number, _)| (time, number))
     }
 
+    #[inline(never)]
     pub(super) fn extras_due(&self, id: PortId) -> Time {
         let port = self.port(id);
         let replay = port
             .impairment
             .as_ref()
             .filter(|link| !link.replay.is_empty());
-        let credit = port
-            .credits
-            .as_ref()
-            .map_or(Time::NEVER, |credits| credits.due);
-        let due = replay.map_or(credit, |link| link.replay_at.max(port.free_at).min(credit));
+        let due = replay.map_or(Time::NEVER, |link| link.replay_at.max(port.free_at));
         let due = port
             .policy
             .as_ref()
@@ -154,6 +150,7 @@ impl Links<'_> {
             .map_or(due, |(expiry, ..)| expiry.min(due))
     }
 
+    #[inline(never)]
     pub(super) fn transmit_with_extras(
         &mut self,
         now: Time,
@@ -162,9 +159,6 @@ impl Links<'_> {
         out: &mut Outbox,
     ) {
         self.tap(now, id, packet);
-        if self.telemetry_hops > 0 && packet.is(Packet::DATA) {
-            self.write_telemetry(now, id, packet);
-        }
         self.occupy(now, id, packet.bytes);
         let port = &mut self.ports[usize::from(id)];
         let fate = port
@@ -175,9 +169,9 @@ impl Links<'_> {
         port.policy
             .iter_mut()
             .for_each(|policy| policy.on_sent(now, packet));
-        port.credits
-            .iter_mut()
-            .for_each(|credits| credits.consume(packet.queue, packet.bytes));
+        if let Some(credits) = &mut port.credits {
+            credits.consume(packet.queue, packet.bytes);
+        }
         self.settle(now, id, packet, fate, out);
         self.review_blocked(now, id);
         if !is_plain {
@@ -185,41 +179,13 @@ impl Links<'_> {
         }
     }
 
-    /// Starts to load the places where this window's packets will get their telemetry, which another node wrote last.
-    #[inline]
-    pub fn prefetch_telemetry(&self, inbox: &Inbox<'_>) {
-        if self.telemetry_hops == 0 {
-            return;
-        }
-        let packets = inbox.keys.iter().map(|&key| &inbox.get(key).packet);
-        for packet in packets.filter(|packet| packet.is(Packet::DATA)) {
-            if let Some(mut extension) = self.extensions.of(packet) {
-                let room = extension.hops.spare_capacity_mut();
-                room.first().into_iter().for_each(prefetch);
-            }
-        }
-    }
-
-    fn write_telemetry(&self, now: Time, id: PortId, packet: &Packet) {
-        let extension = self
-            .extensions
-            .of(packet)
-            .filter(|extension| extension.hops.len() < self.telemetry_hops);
-        let Some(mut extension) = extension else {
-            return;
-        };
-        extension.hops.push(Hop {
-            port: u64::from(self.node) << PortId::BITS | u64::from(id),
-            time_us: now.as_micros(),
-            rate_gbps: self.port(id).byte_time.as_gbps(),
-            sent_bytes: self.port(id).bytes,
-            queued_bytes: self.queue(id, packet.queue).bytes,
-        });
-    }
-
+    #[inline(never)]
     pub(super) fn send_own_frames(&mut self, now: Time, id: PortId, out: &mut Outbox) {
-        self.on_policy_timer(now, id);
-        self.expire_pause(now, id);
+        let port = self.port(id);
+        if port.has_extras | port.has_pause_timer {
+            self.on_policy_timer(now, id);
+            self.expire_pause(now, id);
+        }
         let port = &mut self.ports[usize::from(id)];
         port.credits
             .iter_mut()

@@ -12,6 +12,7 @@ mod probe;
 mod queue;
 mod scheduler;
 mod tap;
+mod telemetry;
 mod watch;
 
 pub(crate) use crate::simulator::drop_cause::DropCause;
@@ -28,7 +29,7 @@ use super::extension::Extensions;
 use super::packet::Packet;
 use super::timers::Timers;
 use crate::shared::cache::prefetch;
-use crate::shared::topology::{NodeId, PortId};
+use crate::shared::topology::PortId;
 use crate::shared::units::{Span, Time};
 use crate::simulator::scenario::{Change, Lanes};
 use pause::Pauses;
@@ -36,6 +37,7 @@ pub(super) use port::{HEADER_BYTES, Port};
 use probe::Probe;
 use queue::Queue;
 use scheduler::Scheduler;
+use telemetry::Telemetry;
 
 pub(super) struct Links<'p> {
     pub lanes: &'p Lanes,
@@ -58,9 +60,7 @@ pub(super) struct Links<'p> {
     probe: Probe,
     taps: Vec<Tap>,
     pub extensions: Extensions,
-    /// The room for telemetry in a packet, if this node writes any.
-    telemetry_hops: usize,
-    node: NodeId,
+    telemetry: Telemetry,
 }
 
 impl<'p> Links<'p> {
@@ -85,8 +85,7 @@ impl<'p> Links<'p> {
         let restoration = watchdog.map(|watchdog| watchdog.restoration);
         let port = |(config, id)| {
             let mut port = Port::new(config, queues_per_port, restoration);
-            port.has_extras |=
-                lifetime.is_some() || telemetry_hops > 0 || taps.iter().any(|tap| tap.watches(id));
+            port.has_extras |= taps.iter().any(|tap| tap.watches(id));
             port.has_extras |= watches.iter().any(|watch| watch.port == id);
             port
         };
@@ -108,8 +107,10 @@ impl<'p> Links<'p> {
             probe: Probe::new(ports_in_fabric, least_duration, watches),
             taps,
             extensions,
-            telemetry_hops,
-            node,
+            telemetry: Telemetry {
+                node,
+                room: telemetry_hops,
+            },
         }
     }
 
@@ -119,6 +120,12 @@ impl<'p> Links<'p> {
         prefetch(&self.queues[..]);
         prefetch(&self.ports[..]);
         self.timers.prefetch();
+    }
+
+    #[inline]
+    pub fn prefetch_credits(&self) {
+        let credits = self.ports.iter().filter_map(|port| port.credits.as_deref());
+        credits.for_each(|credits| prefetch(&credits.owed));
     }
 
     #[inline]
@@ -250,7 +257,7 @@ impl<'p> Links<'p> {
     #[inline]
     pub fn make_ready(&mut self, now: Time, id: PortId, out: &mut Outbox) -> bool {
         let port = self.port(id);
-        if port.has_extras | port.owes_frame | port.has_pause_timer {
+        if port.has_extras | port.owes_frame | port.has_pause_timer || port.credit_due() <= now {
             self.send_own_frames(now, id, out);
         }
         let port = self.port(id);
@@ -288,11 +295,21 @@ impl<'p> Links<'p> {
                 (port.backlog | port.offered) & !port.blocked,
             );
         }
+        if self.telemetry.room > 0 {
+            let queued = self.queue(id, packet.queue).bytes;
+            self.telemetry
+                .write(&self.extensions, now, (id, port), packet, queued);
+        }
         if port.has_extras {
             return self.transmit_with_extras(now, id, packet, out);
         }
         self.occupy(now, id, packet.bytes);
         self.deliver(now, id, packet, out);
+        if let Some(credits) = &mut self.ports[usize::from(id)].credits
+            && credits.send(packet.queue, packet.bytes)
+        {
+            self.review_blocked(now, id);
+        }
     }
 
     #[inline(always)]
@@ -319,7 +336,8 @@ impl<'p> Links<'p> {
         } else {
             Time::NEVER
         };
-        if port.has_extras | port.has_pause_timer {
+        wake = wake.min(port.credit_due().max(now));
+        if port.has_extras | port.has_pause_timer || self.can_expire(port) {
             wake = wake.min(self.extras_due(id).max(now));
         }
         self.timers.set(id.into(), wake);

@@ -35,7 +35,7 @@ pub(in crate::simulator::packet_engine) struct Port {
     pub(super) was_ever_blocked: bool,
     /// Whether a pause or credit frame is waiting to be sent.
     pub(super) owes_frame: bool,
-    /// Whether sending takes more than the wire: credits, loss, a policy, a lifetime, telemetry or a capture.
+    /// Whether sending takes more than the wire and its credits: loss, a policy, a capture or a monitor.
     pub(super) has_extras: bool,
     /// Whether a pause of this port will expire, or this port must refresh one.
     pub(super) has_pause_timer: bool,
@@ -89,7 +89,7 @@ impl Port {
             is_up: true,
             was_ever_blocked: false,
             owes_frame: false,
-            has_extras: credits.is_some() || impairment.is_some() || policy.is_some(),
+            has_extras: impairment.is_some() || policy.is_some(),
             has_pause_timer: false,
             queued_bytes: 0,
             peak_bytes: 0,
@@ -103,6 +103,14 @@ impl Port {
             impairment,
             policy,
         }
+    }
+
+    /// When the port must next announce the credits that it has freed.
+    #[inline(always)]
+    pub(super) fn credit_due(&self) -> Time {
+        self.credits
+            .as_ref()
+            .map_or(Time::NEVER, |credits| credits.due)
     }
 
     /// Starts a frame, and says when the port is free again.

@@ -266,12 +266,16 @@ impl<'a, 'p: 'a> Datapath<'a> for Call<'_, 'p> {
     }
 
     fn header(&self) -> Option<Header> {
-        self.switch.links.extensions.of(self.packet())?.balancer
+        self.switch.links.extensions.of(self.packet())?.balancer()
     }
 
     fn set_header(&mut self, header: Option<Header>) {
         let packet = self.packet.as_mut().expect(NO_PACKET);
-        self.switch.links.extensions.attach(packet).balancer = header;
+        self.switch
+            .links
+            .extensions
+            .attach(packet)
+            .set_balancer(header);
     }
 
     fn forward(&mut self, port: Option<PortId>) -> Time {

@@ -96,7 +96,7 @@ impl Switch<'_> {
                 self.dispatch(now, &packet, Some(port), out);
                 return;
             }
-            self.links.extensions.attach(&mut packet).is_past_gateway = true;
+            self.links.extensions.attach(&mut packet).pass_gateway();
         }
         let bridge = self.bridge_state();
         let heard = bridge
@@ -133,7 +133,7 @@ impl Switch<'_> {
         self.links
             .extensions
             .of(packet)
-            .is_some_and(|extension| extension.is_past_gateway)
+            .is_some_and(|extension| extension.is_past_gateway())
     }
 
     fn is_gateway_for(&self, packet: &Packet) -> bool {

@@ -10,7 +10,7 @@ use crate::simulator::scenario::Marking;
 impl Switch<'_> {
     #[inline(always)]
     pub(super) fn egress(&mut self, now: Time, port: PortId, out: &mut Outbox) {
-        while self.links.can_expire()
+        while self.links.can_expire(self.links.port(port))
             && let Some(expired) = self.links.drop_expired(now, port)
         {
             self.release(now, &expired, port);

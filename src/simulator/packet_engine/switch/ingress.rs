@@ -56,7 +56,7 @@ impl Switch<'_> {
             .links
             .extensions
             .of(packet)
-            .map_or(0, |extension| extension.routers_passed);
+            .map_or(0, |extension| extension.routers_passed());
         let is_bridged =
             self.routes.tree().is_some() || self.domains.are_shared(flow.source, flow.destination);
         let mut incoming = Incoming {
@@ -82,7 +82,10 @@ impl Switch<'_> {
             .try_for_each(|stage| stage.process(&mut incoming))?;
         packet.bytes = incoming.bytes;
         if incoming.routers_passed != routers_passed {
-            self.links.extensions.attach(packet).routers_passed = incoming.routers_passed;
+            self.links
+                .extensions
+                .attach(packet)
+                .set_routers_passed(incoming.routers_passed);
         }
         Ok(())
     }

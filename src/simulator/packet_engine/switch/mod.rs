@@ -176,6 +176,9 @@ impl<'p> Switch<'p> {
         if !self.takes_batches {
             self.links.prefetch_heads(store);
         }
+        if self.has_credits {
+            self.links.prefetch_credits();
+        }
         prefetch(&self.limits[..]);
         self.buffer.prefetch();
         prefetch(&self.kmin[..]);

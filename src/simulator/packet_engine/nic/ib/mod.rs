@@ -434,9 +434,9 @@ impl Transport for Connections {
                     None => self.sprayed.unwrap_or(pair.into()),
                 };
                 if connection.has_feedback {
-                    let mut extension = host.extensions.attach(&mut packet);
-                    extension.sent = Some(host.now);
-                    extension.controller = share.pair.congestion_header(host.now);
+                    let extension = host.extensions.attach(&mut packet);
+                    extension.set_sent(host.now);
+                    extension.set_controller(share.pair.congestion_header(host.now));
                 }
                 packet
             });

@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use super::header::{IbHeader, at};
-use crate::shared::congestion::interface::{Ack, CongestionReceiver, Data, SenderState};
+use crate::shared::congestion::interface::{Ack, CongestionReceiver, Data, Hop, SenderState};
 use crate::shared::transport::ib::{
     self, Atomic, Memory, Opcode, Place, QueuePair, Recovery, Service, Syndrome, WorkRequest,
 };
@@ -14,6 +16,8 @@ use crate::simulator::workload::Operation;
 
 /// Messages posted ahead, so that one ends without a gap before the next.
 const POSTED_AHEAD: u32 = 2;
+/// Telemetry from up to this many switches is read without an allocation.
+const USUAL_HOPS: usize = 8;
 
 /// Memory that holds nothing, and checks that each byte comes in order, once, to the offset it left from.
 struct PlacementCheck {
@@ -220,16 +224,15 @@ impl Share {
                 self.covered[1].saturating_add(marked),
             ];
             if let Some(receiver) = &mut self.receiver
-                && let Some(mut extension) =
-                    extensions.of(packet).filter(|_| packet.is(Packet::DATA))
+                && let Some(extension) = extensions.of(packet).filter(|_| packet.is(Packet::DATA))
             {
                 let reply = receiver.on_data(&Data {
                     now_us: now.as_micros(),
                     bytes: payload,
                     is_marked: packet.is(Packet::MARKED),
-                    header: extension.controller,
+                    header: extension.controller(),
                 });
-                extension.controller = reply.header;
+                extension.set_controller(reply.header);
                 if reply.sends_cnp {
                     self.pair.notify_sender();
                 }
@@ -240,10 +243,11 @@ impl Share {
             return;
         };
         // A NAK that a timer drew answers no packet, and so measures nothing.
-        let Some(sent) = echo.sent else {
+        let Some(sent) = echo.sent() else {
             return;
         };
-        let [bytes, marked_bytes] = echo.covered;
+        let [bytes, marked_bytes] = echo.covered();
+        let hops: SmallVec<[Hop; USUAL_HOPS]> = echo.hops().collect();
         let is_nak = syndrome == Syndrome::SequenceError;
         let now_us = now.as_micros();
         let sent_us = sent.as_micros();
@@ -253,8 +257,8 @@ impl Share {
             bytes,
             marked_bytes,
             is_nak,
-            hops: &echo.hops,
-            header: echo.controller,
+            hops: &hops,
+            header: echo.controller(),
             sender: SenderState::default(),
         };
         if reads_acks {
