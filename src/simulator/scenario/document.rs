@@ -19,7 +19,8 @@ pub(super) struct Document {
     /// A program's own controller and balancer, which the scenario calls `custom`.
     pub custom_controller: congestion::Custom,
     pub custom_balancer: balancing::Custom,
-    overridden: Vec<String>,
+    /// Each overridden key, after the option that gave it.
+    overridden: Vec<(&'static str, String)>,
     /// The key of the `[[variant]]` that has been applied, and the keys that it set.
     variant: Option<(String, Vec<String>)>,
 }
@@ -70,21 +71,22 @@ impl Document {
         Ok(text)
     }
 
-    pub fn set(&mut self, key: &str, text: &str) -> Result<()> {
+    /// Overrides a key. Errors about it will name `option`.
+    pub fn set(&mut self, option: &'static str, key: &str, text: &str) -> Result<()> {
         let key = key.trim();
         let text = text.trim();
         let value = match text.parse::<Value>() {
             Ok(Value::Datetime(_)) | Err(_) => Value::from(text),
             Ok(value) => value,
         };
-        self.overridden.push(key.to_owned());
+        self.overridden.push((option, key.to_owned()));
         self.store(key, value)
-            .map_err(|error| error.about(&format!("--set {}", shortened(key))))
+            .map_err(|error| error.about(&format!("{option} {}", shortened(key))))
     }
 
     /// The keys that `set` has been given.
     pub fn overridden(&self) -> impl Iterator<Item = &str> {
-        self.overridden.iter().map(String::as_str)
+        self.overridden.iter().map(|(_, key)| key.as_str())
     }
 
     /// Overrides the `settings` of the variant at `key`, to whose lines errors about them will point.
@@ -176,8 +178,8 @@ impl Document {
                 return self.locate(&format!("{variant}.set.{set}"), error);
             }
         }
-        if let Some(set) = self.overridden.iter().rfind(|set| is_within(key, set)) {
-            return error.in_file(format!("--set {}", shortened(set)).as_ref());
+        if let Some((option, set)) = self.overridden.iter().rfind(|(_, set)| is_within(key, set)) {
+            return error.in_file(format!("{option} {}", shortened(set)).as_ref());
         }
         let error = if key.is_empty() {
             error
@@ -185,8 +187,10 @@ impl Document {
             error.about(&shortened(key))
         };
         let place = self.place_of(key);
-        if !place.is_exact && self.overridden.iter().any(|set| is_within(set, key)) {
-            return error.in_file("--set".as_ref());
+        if !place.is_exact
+            && let Some((option, _)) = self.overridden.iter().find(|(_, set)| is_within(set, key))
+        {
+            return error.in_file(option.as_ref());
         }
         let Some(span) = place.key else {
             return error.in_file(self.path());

@@ -56,6 +56,8 @@ pub(crate) use ports::{Marking, PortSetup, set_aside};
 pub(crate) use routes::{Router, Routes, hash_salt, path_hash};
 pub(crate) use routing::{Reroute, RouteCursor};
 #[cfg(feature = "cli")]
+pub(crate) use suspects::Scope;
+#[cfg(feature = "cli")]
 pub(crate) use variants::Variant;
 
 use crate::shared::congestion;
@@ -116,9 +118,19 @@ impl Scenario {
 
     /// Overrides one dotted key, such as `traffic.0.size`, as `--set` does.
     pub fn set(&mut self, key: &str, value: &str) -> Result<(), Error> {
+        self.set_by("--set", key, value)
+    }
+
+    /// Overrides a key on behalf of an option such as `--vary`, which errors about the key will name.
+    pub(crate) fn set_by(
+        &mut self,
+        option: &'static str,
+        key: &str,
+        value: &str,
+    ) -> Result<(), Error> {
         self.identity
-            .push(format!("--set {}={}", key.trim(), value.trim()));
-        self.document.set(key, value)
+            .push(format!("{option} {}={}", key.trim(), value.trim()));
+        self.document.set(option, key, value)
     }
 
     #[cfg(feature = "cli")]

@@ -12,11 +12,21 @@ const UNLIMITED: f64 = 64.0;
 /// A switch with this much more capacity down than up is oversubscribed.
 const OVERSUBSCRIBED: f64 = 1.05;
 
+/// How much of the scenario's faults a suspect stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scope {
+    OneFault,
+    AllFaults,
+    /// It is other traffic, or a part of the network.
+    NoFault,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Suspect {
     /// The kind of finding that would name it.
     pub kind: &'static str,
     pub place: String,
+    pub scope: Scope,
     pub removal: Vec<(String, String)>,
 }
 
@@ -56,6 +66,7 @@ impl Scenario {
         for entry in &others {
             suspects.push(Suspect {
                 kind: "neighbour",
+                scope: Scope::NoFault,
                 place: plan.describe(entry),
                 removal: vec![self.without_traffic(plan, &[entry.index])?],
             });
@@ -68,6 +79,7 @@ impl Scenario {
             )?;
             of_topology.push(Suspect {
                 kind: "network",
+                scope: Scope::NoFault,
                 place: "all of it, with every other cause".to_owned(),
                 removal: [vec![alone], self.unlimited_network(plan)?].concat(),
             });
@@ -110,6 +122,7 @@ impl Scenario {
                     Some("slow-gpu") => "slow-gpu",
                     _ => "drops",
                 },
+                scope: Scope::OneFault,
                 place: if names.is_empty() {
                     "every link".to_owned()
                 } else {
@@ -121,6 +134,7 @@ impl Scenario {
         // Faults can hide each other, so that none costs anything alone.
         let together = (entries.len() > 1).then(|| Suspect {
             kind: "faults",
+            scope: Scope::AllFaults,
             place: format!("all {} together", entries.len()),
             removal: vec![setting("fault", Vec::<Table>::new())],
         });
@@ -252,6 +266,7 @@ fn oversubscription(plan: &Plan, mut faults: Vec<Table>) -> Option<Suspect> {
     removal.extend(is_rescaled.then(|| setting("fault", faults)));
     Some(Suspect {
         kind: "oversubscription",
+        scope: Scope::NoFault,
         place: format!("the uplinks, at {}:1", (ratio * 100.0).round() / 100.0),
         removal,
     })

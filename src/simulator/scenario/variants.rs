@@ -315,7 +315,7 @@ fn plan_roce_with(document: &Document, (name, balancing): (&str, &str)) -> Resul
         remove(&mut document.table, &join(table, "host_entropy"));
         remove(&mut document.table, &join(table, "switch_choice"));
     }
-    document.set("fabric.roce.load_balancing", balancing)?;
+    document.set("--set", "fabric.roce.load_balancing", balancing)?;
     let settings = Table::from_iter([("fabric.load_balancing".to_owned(), balancing.into())]);
     let mut plan = Plan::new(&document, Some(Kind::Roce))?;
     // Advice is for the user's file, which does not have that key.

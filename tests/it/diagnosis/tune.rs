@@ -212,6 +212,7 @@ fn any_key_can_be_freed_and_mistakes_are_refused() {
     for (options, part) in [
         (&[][..], "--free fabric.mtu="),
         (&["--free", "fabric.mut=1,2"], "mtu"),
+        (&["--free", "fabric.mtu=big,small"], "--free fabric.mtu"),
         (
             &["--set", "fabric.kind=roce", "--fix", "fabric.ecm"],
             "no such key is searched",
@@ -222,6 +223,8 @@ fn any_key_can_be_freed_and_mistakes_are_refused() {
         lab.rdmalab(&[&["tune", "s.toml"], options].concat())
             .refused(&[part]);
     }
+    lab.rdmalab(&["sweep", "s.toml", "--vary", "fabric.mtu=big,small"])
+        .refused(&["--vary fabric.mtu"]);
     lab.write("other/config_db.json", "{\"PORT\": {}}");
     lab.rdmalab(&["tune", "incast", "--out", "other"])
         .refused(&["config_db.json"]);

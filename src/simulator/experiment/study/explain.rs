@@ -7,12 +7,12 @@ use crate::shared::error::Error;
 use crate::shared::units::counted;
 use crate::simulator::analysis::ConfidenceInterval;
 use crate::simulator::experiment::sweep::{Entry, PointResult};
+use crate::simulator::scenario::Scope;
 
 /// A difference below this share of the time is left out, however steady it is.
 const SMALLEST: f64 = 0.002;
 /// Each fault and each neighbour takes its own runs, so their number is limited.
 const MAX_SUSPECTS: usize = 256;
-const NO_SINGLE_FAULTS: [&str; 4] = ["faults", "neighbour", "oversubscription", "network"];
 
 /// The scenario with one thing changed.
 #[derive(Clone, Debug)]
@@ -21,6 +21,7 @@ pub(crate) struct Trial {
     pub kind: String,
     /// The place of a suspect. A remedy has none.
     pub place: String,
+    scope: Scope,
     pub settings: Settings,
     /// The time with the scenario's own seed. It is `None` if the traffic did not finish.
     pub time_us: Option<f64>,
@@ -105,15 +106,20 @@ pub(super) fn explain(study: &Study<'_>, seed_count: u32) -> Result<Explanation,
         .collect();
     runs.extend(study.run(&lists, seeds)?);
 
-    let suspects = suspects
-        .into_iter()
-        .map(|suspect| (suspect.kind.to_owned(), suspect.place, suspect.removal));
+    let suspects = suspects.into_iter().map(|suspect| {
+        (
+            suspect.kind.to_owned(),
+            suspect.place,
+            suspect.scope,
+            suspect.removal,
+        )
+    });
     let advised = advised
         .into_iter()
-        .map(|(kind, settings)| (kind, String::new(), settings));
+        .map(|(kind, settings)| (kind, String::new(), Scope::NoFault, settings));
     let (mut causes, mut remedies, mut within_noise) = (Vec::new(), Vec::new(), Vec::new());
     let before = times(&own);
-    for ((kind, place, settings), entries) in suspects.chain(advised).zip(runs) {
+    for ((kind, place, scope, settings), entries) in suspects.chain(advised).zip(runs) {
         if let PointResult::Refused(error) = &entries[0].answer {
             let what = if place.is_empty() {
                 format!("with the remedy for `{kind}`")
@@ -135,6 +141,7 @@ pub(super) fn explain(study: &Study<'_>, seed_count: u32) -> Result<Explanation,
         let trial = Trial {
             kind,
             place,
+            scope,
             settings,
             time_us: after[0],
             gain_us: before[0]
@@ -153,9 +160,9 @@ pub(super) fn explain(study: &Study<'_>, seed_count: u32) -> Result<Explanation,
     }
     // All faults together are worth a row only if no one of them does as much.
     let time = |trial: &Trial| trial.time_us.unwrap_or(f64::INFINITY);
-    let faults = (causes.iter()).filter(|cause| !NO_SINGLE_FAULTS.contains(&cause.kind.as_str()));
+    let faults = (causes.iter()).filter(|cause| cause.scope == Scope::OneFault);
     let best = faults.map(time).fold(f64::INFINITY, f64::min);
-    causes.retain(|cause| cause.kind != "faults" || time(cause) < (1.0 - SMALLEST) * best);
+    causes.retain(|cause| cause.scope != Scope::AllFaults || time(cause) < (1.0 - SMALLEST) * best);
     for list in [&mut causes, &mut remedies] {
         list.sort_by(|a, b| time(a).total_cmp(&time(b)));
     }

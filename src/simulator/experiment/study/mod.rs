@@ -83,6 +83,7 @@ impl Study<'_> {
                 seeds.clone().map(|seed| Point {
                     settings: settings.clone(),
                     seed,
+                    option: "--set",
                 })
             })
             .collect();

@@ -189,7 +189,14 @@ pub(super) fn tune(study: &Study<'_>, options: &TuneOptions) -> Result<Tuning, H
     for axis in &options.free {
         let plan = |value: &String| {
             let settings = vec![(axis.key.clone(), value.clone())];
-            plan_point(scenario, &Point { settings, seed })
+            plan_point(
+                scenario,
+                &Point {
+                    settings,
+                    seed,
+                    option: "--free",
+                },
+            )
         };
         if let Some(Err(error)) = axis
             .values
@@ -316,6 +323,7 @@ pub(super) fn tune(study: &Study<'_>, options: &TuneOptions) -> Result<Tuning, H
             &Point {
                 settings: settings.clone(),
                 seed,
+                option: "--free",
             },
         )?,
         settings,

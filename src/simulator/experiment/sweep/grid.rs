@@ -106,6 +106,8 @@ pub(crate) struct Point {
     /// Each varied key with its value.
     pub settings: Vec<(String, String)>,
     pub seed: u64,
+    /// The option that an error in `settings` is put down to.
+    pub option: &'static str,
 }
 
 impl Point {
@@ -211,7 +213,7 @@ impl Grid {
             values
                 .iter()
                 .take(1)
-                .try_for_each(|value| scenario.clone().set(key, value))?;
+                .try_for_each(|value| scenario.clone().set_by("--vary", key, value))?;
         }
         let points = axes.iter().fold(u64::from(seeds), |count, axis| {
             count.saturating_mul(axis.values.len() as u64)
@@ -246,6 +248,7 @@ impl Grid {
             self.seeds.clone().map(|seed| Point {
                 settings: settings.clone(),
                 seed,
+                option: "--vary",
             })
         });
         points

@@ -30,7 +30,7 @@ pub(crate) fn plan_point(scenario: &Scenario, point: &Point) -> Result<Plan> {
     point
         .settings
         .iter()
-        .try_for_each(|(key, value)| scenario.set(key, value))?;
+        .try_for_each(|(key, value)| scenario.set_by(point.option, key, value))?;
     scenario.set("seed", &point.seed.to_string())?;
     let mut plan = scenario.plan()?;
     if !std::mem::take(&mut plan.monitors).is_empty() {
