@@ -3,6 +3,7 @@
 #[cfg(feature = "cli")]
 mod comparison;
 mod estimate;
+mod late_pauses;
 #[cfg(feature = "cli")]
 pub(crate) mod nccl_fit;
 #[cfg(feature = "cli")]
@@ -63,7 +64,7 @@ pub(crate) fn run_plan(plan: Plan, threads: usize, control: &Control) -> Result<
             (record, Some(rates))
         }
     };
-    let mut analysis = Analysis::new(plan, record, rates);
+    let mut analysis = late_pauses::cut_off(Analysis::new(plan, record, rates), threads, control)?;
     analysis.plan.routing.check()?;
     if let (Some(zoom), Some(rates)) = (&analysis.plan.zoom, &analysis.rates) {
         let run = run_plan(zoom.plan(&rates.remainders)?, threads, control)?;

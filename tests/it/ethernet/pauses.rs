@@ -150,3 +150,31 @@ fn a_lost_pause_frame_is_sent_and_not_received() {
     assert_eq!(frames(&run), (1000.0 / (LONGEST_PAUSE_US / 2.0)).ceil());
     assert_eq!(ports(&run, "", "h0", "pause_frames_received"), [0.0]);
 }
+
+#[test]
+fn pauses_are_not_counted_beyond_the_end_of_the_run() {
+    let bystander = "topology = { kind = 'star', hosts = 3, rate = '100G' }
+        traffic = [{ pattern = 'flow', from = 'h1', to = 'h2', size = '5MB' }]
+        fault = [{ kind = 'stuck-nic', host = 'h0', start = '10us' }]
+        capture = [{ link = 'h0 -> *', file = 'a.pcap' }]";
+    let loss = "fault.1={ kind = 'loss', link = 'h0', probability = 1e-6 }";
+    for lasting in [loss, "fault.0.duration=1s"] {
+        let run = simulate(bystander, &[lasting]).ended("completed");
+        // The run ends after 411 us, and the pause is refreshed every 168 us.
+        assert_eq!([frames(&run), captured(&run)], [3.0; 2], "{lasting}");
+        assert_within(paused_us(&run), run.number("end_us") - 10.0, 0.01);
+        assert!(ports(&run, "h0", "", "tx_bytes")[0] <= 3.0 * 84.0);
+    }
+    let on_pfc = ["fabric.kind=roce", "fabric.congestion_control=none"];
+    let rare_loss = "fault=[{ kind = 'loss', probability = 1e-7 }]";
+    let [clean, lossy] = ["seed=1", rare_loss].map(|setting| {
+        simulate("ring-deadlock", &[&on_pfc[..], &[setting]].concat()).ended("deadlock")
+    });
+    assert_within(
+        lossy.number("packets.pause_frames"),
+        clean.number("packets.pause_frames"),
+        0.1,
+    );
+    let paused = lossy.numbers("ports.csv", "paused_us");
+    assert!(paused.iter().all(|&time| time <= lossy.number("end_us")));
+}

@@ -3,7 +3,7 @@
 //! A pause whose refreshes are sure to come is *standing*. Neither end keeps a timer for it, and its refreshes are
 //! counted and captured without taking the wire. That is what lets a run end when nothing but pauses is left.
 
-use super::Links;
+use super::{Links, PortCounters};
 use crate::shared::topology::PortId;
 use crate::shared::units::{Span, Time};
 use crate::simulator::packet_engine::config::PauseConfig;
@@ -58,6 +58,23 @@ impl Pauses {
 fn frame(queues: u16, lasts: Option<Span>) -> Packet {
     let body = Body::Pause { queues, lasts };
     Packet::new(body, 0, 0, PAUSE_BYTES, CONTROL_QUEUE, 0)
+}
+
+impl PortCounters {
+    /// Takes back all that pauses have added since the same port's `earlier` counters.
+    pub fn rewind_pauses(&mut self, earlier: &Self) {
+        let on_wire =
+            |port: &Self| port.pause_frames - port.standing_refreshes + port.resume_frames;
+        let later = on_wire(self) - on_wire(earlier);
+        self.packets -= later;
+        self.bytes -= later * u64::from(PAUSE_BYTES);
+        self.pause_frames = earlier.pause_frames;
+        self.standing_refreshes = earlier.standing_refreshes;
+        self.lost_pause_frames = earlier.lost_pause_frames;
+        self.resume_frames = earlier.resume_frames;
+        self.blocked = earlier.blocked;
+        self.waiting = earlier.waiting;
+    }
 }
 
 impl Links<'_> {
