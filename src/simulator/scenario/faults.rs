@@ -182,6 +182,15 @@ impl Faults {
         })
     }
 
+    /// For how much of the time `during` a direction carries nothing.
+    pub fn time_down(&self, end: End, during: Range<Time>) -> Span {
+        let overlap = |outage: Range<Time>| {
+            (outage.end.min(during.end)).since(outage.start.max(during.start))
+        };
+        let time: Span = self.outages(end).map(overlap).sum();
+        time.min(during.end.since(during.start))
+    }
+
     /// The directions that carry nothing for some of the time before `end`.
     pub fn down_before(&self, end: Time) -> impl Iterator<Item = End> {
         let ends = self.periods.keys().copied();

@@ -238,3 +238,33 @@ fn a_lone_flow_that_starts_slowly_meets_no_congestion() {
     let run = simulate(&[TWO_RACKS, traffic].concat(), &["fabric.kind=iwarp"]);
     assert_finding(&run, 0, "no-congestion", &["at no shared link"]);
 }
+
+#[test]
+fn a_flap_that_costs_nothing_is_not_blamed_for_a_jobs_congestion() {
+    let scenario = "topology = {kind = 'leaf-spine', leaves = 4, spines = 2, hosts_per_leaf = 4, rate = '100G'}
+        traffic = [{pattern = 'all-to-all', algorithm = 'direct', size = '2MB'}]";
+    let flap = "fault=[{kind = 'down', link = 'leaf0 -- spine1', start = '1us', duration = '1us'}]";
+    for kind in ["fabric.kind=roce", "fabric.kind=ultra-ethernet", INFINIBAND] {
+        let [calm, flapped] =
+            [&[kind][..], &[kind, flap]].map(|settings| simulate(scenario, settings));
+        assert_eq!(time(&flapped), time(&calm));
+        let first = |run: &Run| run.summary["findings"][0]["kind"].clone();
+        assert_eq!(first(&flapped), first(&calm), "{kind}");
+        let blame = flapped.finding("link-down");
+        assert!(
+            blame.is_none_or(|finding| !finding.to_string().contains("held up")),
+            "{blame:?}"
+        );
+    }
+}
+
+#[test]
+fn a_failure_is_put_down_to_the_link_that_stays_down() {
+    let scenario = "topology = {kind = 'leaf-spine', leaves = 2, spines = 1, hosts_per_leaf = 4}
+        fabric.kind = 'ultra-ethernet'
+        traffic = [{pattern = 'incast', size = '200KB'}]
+        fault = [{kind = 'down', link = 'leaf1 -- spine0', start = '5us', duration = '200ns'},
+            {kind = 'down', link = 'h2', start = '4us'}]";
+    let run = simulate(scenario, &[]).ended("failed");
+    assert_finding(&run, 0, "link-down", &["The cable of h2", "from 4 us on"]);
+}

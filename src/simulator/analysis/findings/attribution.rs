@@ -208,7 +208,9 @@ impl<'r> Attribution<'r> {
             let beside = self.tiers.beside(port);
             let missing = |end: End, lost: &LostTime| {
                 if faults.is_down_during(end, lost.during()) {
-                    return Some((Cause::Down(end), 1.0));
+                    let down = faults.time_down(end, lost.during());
+                    let share = down.0 as f64 / (lost.until - lost.from).0.max(1) as f64;
+                    return Some((Cause::Down(end), share));
                 }
                 let slow = faults
                     .slowest_rate_during(end, lost.during())

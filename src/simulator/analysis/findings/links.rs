@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::attribution::{Attribution, Cause, LostTime, Weight};
+use super::attribution::{Attribution, Cause, LostTime, NOTABLE_SHARE, Weight};
 use super::congestion::LISTED_PORTS;
 use super::{Finding, Nature, some_of, timeouts};
 use crate::shared::sort::CompactSort;
@@ -168,7 +168,11 @@ fn down(attribution: &Attribution<'_>) -> Option<Finding> {
     dead.sort_by_cached_key(|&end| {
         let drops = [end, topology.port(end).peer].map(|end| run.record.port(end).dropped());
         let place = cables.iter().position(|cable| link(cable.end) == link(end));
+        // Traffic fails of a link that stays down, whatever a brief outage elsewhere has cost.
+        let mut outages = run.plan.faults.outages(end);
+        let is_fatal = has_failed && outages.any(|outage| outage.end > run.summary.end);
         (
+            !is_fatal,
             place.unwrap_or(usize::MAX),
             std::cmp::Reverse(drops[0] + drops[1]),
         )
@@ -176,9 +180,11 @@ fn down(attribution: &Attribution<'_>) -> Option<Finding> {
     let (subject, covered) = subject(run, &dead);
     let mut message = format!("{subject} was down {}", outages(run, dead[0]));
     let sufferers = attribution.sufferers(all());
+    // Compute and other ranks can hide a small delay, so that the job ends no later.
+    let is_clear = weight.job.is_none() || weight.is_notable || weight.delay >= NOTABLE_SHARE;
     let effects = [
         (dropped > 0).then(|| format!("dropped {}", counted(dropped, "packet"))),
-        (!sufferers.is_empty()).then(|| format!("held up {sufferers}")),
+        (is_clear && !sufferers.is_empty()).then(|| format!("held up {sufferers}")),
     ];
     let effects: Vec<_> = effects.into_iter().flatten().collect();
     if !effects.is_empty() {

@@ -285,13 +285,13 @@ impl Tracer<'_, '_> {
             return;
         };
         // Whatever happens to a flow after its one path has gone happens on a path that it would not have taken.
-        let time = if slowed.parts.recovery > slowed.lost.time / 10
-            || (!is_spread(&run.plan) && there.contains(&dead))
-        {
-            slowed.take(slowed.left())
-        } else {
-            std::mem::take(&mut slowed.parts.recovery)
-        };
+        let is_displaced = slowed.parts.recovery > slowed.lost.time / 10
+            || (!is_spread(&run.plan) && there.contains(&dead));
+        let mut time = std::mem::take(&mut slowed.parts.recovery);
+        if is_displaced {
+            // That lasts as long as the outage and the repair of its losses, and the rest is ordinary congestion.
+            time += slowed.take(time + run.plan.faults.time_down(dead, slowed.lost.during()));
+        }
         self.book(slowed, Cause::Down(dead), time, dead);
     }
 
