@@ -12,7 +12,19 @@ pub(crate) fn files(run: &Analysis) -> String {
     counts_table("Capture", ["frames"], 1, rows)
 }
 
-/// A warning for each capture of a run that reached its limit, and one for its monitors.
+/// A warning for each capture that starts after the run has ended.
+fn too_late(run: &Analysis) -> impl Iterator<Item = String> {
+    let end = run.summary.end;
+    let late = (run.plan.captures.iter()).filter(move |capture| capture.from > end);
+    late.map(move |capture| {
+        format!(
+            "{} starts at {}, and the run ended at {end}; give its [[capture]] an earlier `start`",
+            capture.file, capture.from
+        )
+    })
+}
+
+/// The warnings about captures and monitors that reached their limit or came too late.
 pub(crate) fn warnings(run: &Analysis) -> impl Iterator<Item = String> {
     Mirror::all(&run.plan, &run.record).filter(|mirror| mirror.kept() < mirror.seen()).map(|mirror| {
         format!(
@@ -21,5 +33,5 @@ pub(crate) fn warnings(run: &Analysis) -> impl Iterator<Item = String> {
             grouped(mirror.kept()),
             grouped(mirror.seen())
         )
-    }).chain(super::monitor::warning(run))
+    }).chain(too_late(run)).chain(super::monitor::warnings(run))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 
 use super::rows::{Count, Decimal, Micros, Rows};
-use crate::shared::units::{Span, grouped};
+use crate::shared::units::{Span, counted};
 use crate::simulator::analysis::Analysis;
 use crate::simulator::packet_engine::{Reading, Readings};
 use crate::simulator::scenario::Subject;
@@ -86,12 +86,27 @@ pub(crate) fn table(run: &Analysis, rows: &mut impl Rows) -> io::Result<()> {
     Ok(())
 }
 
+pub(super) fn warnings(run: &Analysis) -> impl Iterator<Item = String> {
+    [cut_short(run), too_late(run)].into_iter().flatten()
+}
+
+/// A warning about the first flow or port whose monitor starts after the run has ended.
+fn too_late(run: &Analysis) -> Option<String> {
+    let end = run.summary.end;
+    let late = (run.plan.monitors.iter()).find(|monitor| monitor.period.start > end)?;
+    Some(format!(
+        "the [[monitor]] of {} starts at {}, and the run ended at {end}; give it an earlier `start`",
+        name(run, late.subject),
+        late.period.start,
+    ))
+}
+
 /// A warning about the first flow or port that reached its limit of samples.
-pub(super) fn warning(run: &Analysis) -> Option<String> {
+fn cut_short(run: &Analysis) -> Option<String> {
     let full = readings(run).find(|readings| readings.is_cut_short)?;
     Some(format!(
-        "{FILE} holds only the first {} samples of {}, up to {}; raise its [[monitor]]'s `samples` or `interval`, or give it a later `start`",
-        grouped(full.samples.len()),
+        "{FILE} holds only {} of {}, up to {}; raise its [[monitor]]'s `samples` or `interval`, or give it a later `start`",
+        counted(full.samples.len(), "sample"),
         name(run, full.monitor.subject),
         full.samples.last()?.time,
     ))

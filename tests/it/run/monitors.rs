@@ -114,15 +114,19 @@ fn a_period_and_a_limit_cut_the_samples_and_the_limit_draws_a_warning() {
             .collect();
         assert_eq!(ticks, [10, 11, 12, 13, 14], "{kind}");
     }
-    let output = run
-        .lab
-        .rdmalab(&["run", "scenario.toml", "--set", "monitor.0.samples=7"]);
-    assert!(
-        output
-            .with_status(0)
-            .stderr
-            .contains("only the first 7 samples")
-    );
+    for (setting, warning) in [
+        ("monitor.0.samples=7", "only 7 samples of"),
+        ("monitor.0.samples=1", "only 1 sample of"),
+        ("monitor.0.start=1s", "starts at 1 s, and the run ended at"),
+        (
+            "capture=[{link = 'h0', file = 'late.pcap', start = '1s'}]",
+            "late.pcap starts at 1 s, and the run ended at",
+        ),
+    ] {
+        let output = run.lab.rdmalab(&["run", "scenario.toml", "--set", setting]);
+        let stderr = output.with_status(0).stderr;
+        assert!(stderr.contains(warning), "{stderr}");
+    }
 }
 
 #[test]
