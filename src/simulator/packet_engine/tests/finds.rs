@@ -23,6 +23,20 @@ fn a_host_whose_cable_is_gone_stops_probing() {
 }
 
 #[test]
+fn probes_into_a_dead_path_slow_down() {
+    let text = "topology = {kind = 'star', hosts = 2}
+        fabric = {kind = 'ultra-ethernet', trimming = false, uet.max_timeout = '2s'}
+        traffic = [{pattern = 'flow', from = 'h0', to = 'h1', size = '2MB'}]
+        fault = [{kind = 'down', link = 'h1', start = '20us'}]";
+    let record = check(&plan(text).unwrap(), Promise::Nothing, true);
+    let (failed_at, _) = record.flows[0].failed.unwrap();
+    assert!(failed_at.as_micros() > 30e6, "{failed_at}");
+    let ports = record.ports.iter().flatten();
+    let sent: u64 = ports.map(|port| port.packets).sum();
+    assert!(sent < 10_000, "{sent}");
+}
+
+#[test]
 fn go_back_0_counts_a_jobs_reordered_messages_once() {
     let text = "seed = 1746
         topology = {kind = 'leaf-spine', leaves = 2, spines = 4, hosts_per_leaf = 3, rate = '100G', uplink_rate = '40G'}

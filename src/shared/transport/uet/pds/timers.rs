@@ -14,6 +14,10 @@ use crate::shared::units::{Span, Time};
 const LEAST_REORDERING: u64 = 5;
 /// Probes leave a packet that keeps vanishing to the timeout, which backs off and in the end gives up.
 const MOST_QUICK_TRANSMISSIONS: u8 = 8;
+/// The time between probes doubles whenever this many have gone unanswered. So a dead path gets thousands and not
+/// millions, and one that comes back is found within a hundredth of its outage.
+const PROBES_AT_ONE_PACE: u16 = 256;
+const MOST_DOUBLINGS: u16 = 16;
 
 #[derive(Debug)]
 pub(super) struct Timers {
@@ -36,7 +40,7 @@ pub(super) struct Timers {
     /// The number of ACK requests in the present wait.
     ack_requests: u8,
     /// The number of probes since the last acknowledgement.
-    probes: u8,
+    probes: u16,
 }
 
 impl Timers {
@@ -305,13 +309,15 @@ impl Sender {
 
     fn probe(&mut self, config: &Config, now: Time) -> Option<Control> {
         // Behind a dead or paused port nothing is resent, so no timeout would ever end the probing.
-        let is_unanswerable = self.timers.probes == u8::MAX && self.outstanding.in_flight == 0;
-        self.timers.probes = self.timers.probes.saturating_add(1);
+        let is_unanswerable =
+            self.timers.probes + 1 >= PROBES_AT_ONE_PACE && self.outstanding.in_flight == 0;
+        let doublings = self.timers.probes / PROBES_AT_ONE_PACE;
+        self.timers.probes += u16::from(doublings < MOST_DOUBLINGS);
         if self.outstanding.len() == 0 || self.stalled || is_unanswerable {
             self.timers.probe = Time::NEVER;
             return None;
         }
-        self.timers.probe = now + config.path.round_trip * 5;
+        self.timers.probe = now + config.path.round_trip * (5 << doublings);
         self.timers.probed_at = now;
         Some(Control::Probe(self.request(self.next_psn())))
     }
