@@ -4,7 +4,7 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
 use super::draft::Promise;
-use crate::shared::units::Span;
+use crate::shared::units::{Span, Time};
 use crate::simulator::packet_engine::builder::Builder;
 use crate::simulator::packet_engine::config::NicConfig;
 use crate::simulator::packet_engine::{Control, Record, Stop, engine, ideal};
@@ -12,6 +12,10 @@ use crate::simulator::scenario::Plan;
 
 /// Hundreds of times what any of these runs needs.
 const PATIENCE: Duration = Duration::from_secs(120);
+/// A sender that spends a thousand retries needs a window for almost every frame, and where threads outnumber free
+/// cores each window's barrier costs a turn of the scheduler. So a longer run is compared on threads only at its start.
+const MOST_EVENTS_ON_THREADS: u64 = 50_000;
+const FIRST_STRETCH: Span = Span::micros(500);
 
 /// `may_stall` says that a fault holds traffic back for ever.
 pub(super) fn check(plan: &Plan, promise: Promise, may_stall: bool) -> Record {
@@ -88,18 +92,27 @@ fn run_every_way(plan: &Plan) -> Record {
     let state = engine::reference::run(plan, builder.first_nodes(false));
     let reference = Record::collect(plan, &builder.flows, state);
     assert!(record == reference, "the reference engine differs");
-    for (threads, shortening) in [(1, 3), (2, 1), (3, 1)] {
+    assert!(run(plan, 1, 3) == record, "a shorter window differs");
+    let mut resolved = super::plan(&plan.resolved()).expect("the resolved scenario is refused");
+    let mut expected = run(&resolved, 1, 1);
+    assert!(expected == record, "the resolved scenario differs");
+    if events(&record) > MOST_EVENTS_ON_THREADS {
+        resolved.time_limit = resolved.time_limit.min(Time::ZERO + FIRST_STRETCH);
+        expected = run(&resolved, 1, 1);
+    }
+    for threads in [2, 3] {
         assert!(
-            run(plan, threads, shortening) == record,
-            "{threads} threads and 1/{shortening} of the window differ"
+            run(&resolved, threads, 1) == expected,
+            "{threads} threads differ"
         );
     }
-    let resolved = super::plan(&plan.resolved()).expect("the resolved scenario is refused");
-    assert!(
-        run(&resolved, 1, 1) == record,
-        "the resolved scenario differs"
-    );
     record
+}
+
+/// The frames that ports sent or dropped, which bound the windows of a run.
+fn events(record: &Record) -> u64 {
+    let ports = record.ports.iter().flatten();
+    ports.map(|port| port.packets + port.dropped()).sum()
 }
 
 fn check_conservation(plan: &Plan, record: &Record) {

@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use crate::shared::random::Random;
 
-/// What a run of a scenario must do, beyond state and conserving. Each includes those before it.
+/// What a run of a scenario must do, beyond ending and conserving. Each includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Promise {
     Nothing,
@@ -56,6 +56,27 @@ impl Draft {
             writeln!(self.text, "{line}").unwrap();
             self.lines.insert(format!("{}.{line}", self.table));
         }
+    }
+
+    /// Writes lines unless the table has one of their keys already, and says whether it did.
+    pub fn write_if_unset(&mut self, lines: &str) -> bool {
+        let is_set = |line: &str| {
+            let (key, _) = line.split_once(" = ").unwrap();
+            // A table that was written inline takes no more keys.
+            let outer = key.split('.').next().unwrap();
+            [
+                format!("{key} = "),
+                format!("{key}."),
+                format!("{outer} = "),
+            ]
+            .iter()
+            .any(|start| self.has(&format!("{}.{start}", self.table)))
+        };
+        let is_unset = !lines.split("; ").any(is_set);
+        if is_unset {
+            self.write(lines);
+        }
+        is_unset
     }
 
     pub fn write_any(&mut self, choices: &[&'static str]) -> &'static str {

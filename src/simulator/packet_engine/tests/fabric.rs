@@ -53,7 +53,9 @@ fn infiniband(draft: &mut Draft) {
     if draft.choose("load_balancing", &["static", "adaptive"]) == "adaptive" {
         draft.note("reorders", true);
     } else {
-        draft.choose("routing", &["auto", "minhop", "updn", "acyclic"]);
+        let engines = ["auto", "minhop", "updn", "acyclic", "ftree"];
+        let count = if draft.is("has spines") { 5 } else { 4 };
+        draft.choose("routing", &engines[..count]);
         service(draft);
     }
     draft.sometimes(
@@ -125,6 +127,9 @@ fn layer2(draft: &mut Draft) {
             draft.sometimes(2, &["bridge.vlans = 2"]);
         }
         draft.choose("bridge.start", &["cold", "warm"]);
+        if draft.is("has spines") {
+            draft.sometimes(3, &["bridge.root = 'leaf1'"]);
+        }
         draft.sometimes(
             2,
             &[
@@ -148,6 +153,9 @@ fn balancer(draft: &mut Draft, choices: &[&'static str]) {
     let choices: Vec<_> = choices.iter().copied().filter(is_possible).collect();
     let name = draft.choose("load_balancing", &choices);
     draft.note("reorders", !["ecmp", "static", "caver"].contains(&name));
+    if name == "spray" && !draft.is("bridged") {
+        draft.sometimes(4, &["host_entropy = 'spray'; switch_choice = 'adaptive'"]);
+    }
     match name {
         "flowlet" | "conga" => draft.sometimes(2, &["flowlet.gap = '200ns'"]),
         "conweave" => draft.sometimes(
@@ -289,6 +297,14 @@ fn ultra_ethernet(draft: &mut Draft) {
             "trimming = ['*0', '*1']",
         ]);
     }
+    if has_context {
+        let profiles = [
+            "uet.profile = 'ai-base'",
+            "uet.ai_base_hosts = ['h1']; uet.ai_full_hosts = ['h0']",
+        ];
+        let is_limited = draft.sometimes(6, &profiles);
+        draft.note("ai-base", is_limited);
+    }
     draft.sometimes(
         3,
         &[
@@ -423,10 +439,24 @@ fn policies(draft: &mut Draft) {
         &["port = [{at = 'switches', kmin = '2KB', kmax = '9KB', pmax = 0.5}]"],
     );
     let acls = [
-        "acl = [{action = 'count', from = 'h0'}]",
+        "acl = [{action = 'count', from = 'h0', at = 'switches'}]",
         "acl = [{action = 'drop', from = 'h0', to = 'h1'}]",
         "acl = [{action = 'police', to = 'h0', rate = '10G', burst = '30KB'}]",
     ];
+    if draft.has("topology.rate = '100G'") && !draft.is("multi-homed") && draft.one_in(10) {
+        draft.write_if_unset("port = [{rate = '100G', kmin = '1us', kmax = '2us'}]");
+    }
+    if draft.one_in(20) {
+        let entries = [
+            "shaper = [{rate = '10G', class = 1}]",
+            "acl = [{action = 'count', class = 1}]",
+        ];
+        let entry = draft.pick(&entries);
+        let is_written = draft.write_if_unset(entry);
+        draft.note("needs class 1", is_written);
+        draft.promise_at_most(Promise::Finishes);
+        return;
+    }
     if draft.sometimes(8, &acls) && !draft.has("fabric.acl = [{action = 'count'") {
         draft.promise_at_most(Promise::Nothing);
     }

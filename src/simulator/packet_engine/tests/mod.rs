@@ -1,19 +1,20 @@
 //! Seeded random scenarios over all fabrics, features and faults.
 //!
 //! `RDMALAB_CASES=3000`, or `=200..300`, picks the seeds. `RDMALAB_SCENARIOS=DIR` has
-//! `scenarios_are_accepted_and_cover_every_feature` write each to `DIR/SEED.toml`.
+//! `scenarios_are_accepted_and_cover_every_key` write each to `DIR/SEED.toml`.
 
 mod busy;
 mod checks;
+mod coverage;
 mod draft;
 mod fabric;
 mod finds;
+mod knobs;
 mod topology;
 mod traffic;
+mod training;
 
-use std::collections::BTreeSet;
 use std::ops::Range;
-use std::path::Path;
 
 use crate::shared::units::Time;
 use crate::simulator::analysis::Outcome;
@@ -26,6 +27,7 @@ fn random_scenario(seed: u64) -> Draft {
     draft.sometimes(5, &["trigger_delay = '1ns'", "warm_up = '2us'"]);
     topology::write(&mut draft);
     fabric::write(&mut draft);
+    knobs::write(&mut draft);
     traffic::write(&mut draft);
     if draft.is("may livelock") && draft.is("reorders") {
         // Go-back-0 takes reordering for loss, and starts over.
@@ -59,90 +61,6 @@ fn seeds(default: u64) -> Range<u64> {
     };
     let (first, end) = cases.split_once("..").unwrap_or(("0", &cases));
     first.parse().unwrap()..end.parse().unwrap()
-}
-
-/// The values that the schema offers for a key, such as `fabric.kind`.
-fn choices(key: &str) -> Vec<String> {
-    let (table, name) = key.split_once('.').unwrap();
-    let reference = crate::simulator::scenario::reference::markdown();
-    let section = reference.split("\n## ").find(|section| {
-        section
-            .trim_start_matches(['`', '['])
-            .starts_with(&format!("{table}]"))
-    });
-    let row = section
-        .unwrap()
-        .lines()
-        .find_map(|row| row.strip_prefix(&format!("| `{name}` | ")))
-        .unwrap();
-    row.split(" |")
-        .next()
-        .unwrap()
-        .split(", ")
-        .map(|word| word.trim_matches('`').to_owned())
-        .collect()
-}
-
-#[test]
-fn scenarios_are_accepted_and_cover_every_feature() {
-    let folder = std::env::var_os("RDMALAB_SCENARIOS");
-    let mut lines = BTreeSet::new();
-    let mut refusals = Vec::new();
-    let mut lossless = 0;
-    let seeds = seeds(1500);
-    for seed in seeds.clone() {
-        let mut draft = random_scenario(seed);
-        if let Err(error) = plan(&draft.text) {
-            refusals.push(format!("{seed}: {error}"));
-            continue;
-        }
-        if let Some(folder) = &folder {
-            std::fs::create_dir_all(folder).unwrap();
-            std::fs::write(Path::new(folder).join(format!("{seed}.toml")), &draft.text).unwrap();
-        }
-        lossless += usize::from(draft.promise >= Promise::NoDrops);
-        lines.append(&mut draft.lines);
-    }
-    assert!(
-        refusals.len() * 50 <= seeds.clone().count(),
-        "{}",
-        refusals.join("\n")
-    );
-    assert!(
-        lossless * 5 >= seeds.count(),
-        "only {lossless} are lossless"
-    );
-
-    let keys = "topology.kind fabric.kind fabric.flow_control fabric.congestion_control fabric.load_balancing \
-        fabric.switching fabric.recovery traffic.pattern traffic.operation traffic.algorithm fault.kind";
-    // Defaults that are never spelled out, and choices that need a file, a program or a lone server.
-    let left_out = [
-        "routed", "ring", "custom", "chakra", "goal", "simai", "nvls",
-    ];
-    let of_key = |key| {
-        let words = choices(key)
-            .into_iter()
-            .filter(move |word| key == "topology.kind" || !left_out.contains(&word.as_str()));
-        words.map(move |word| format!("{key} = '{word}'"))
-    };
-    let fabric_keys = "overlay roce_version ttl trimming link_retry credits routing forwarding acl shaper port \
-        buffer.lifetime pfc.quanta pfc.refresh caver.variant powertcp.signal pfc.watchdog classes.tcp classes.strict classes.high bridge.vlans nic.pcie_rate nic.doorbell \
-        queue_pair.service queue_pair.count uet.contexts subnet_manager kernel";
-    let others = [
-        "traffic.after_signals",
-        "traffic.receive_delay",
-        "fault.fec",
-        "fault.switch",
-        "capture.link",
-        "monitor.link",
-    ];
-    let wanted = (keys.split(' ').flat_map(of_key))
-        .chain(fabric_keys.split(' ').map(|key| format!("fabric.{key}")))
-        .chain(others.map(str::to_owned));
-    let missing: Vec<_> = wanted
-        .filter(|start| !lines.iter().any(|line| line.starts_with(start)))
-        .collect();
-    assert!(missing.is_empty(), "no scenario has {missing:?}");
 }
 
 #[test]

@@ -1,12 +1,14 @@
 //! Random flows, jobs, faults, captures and monitors, of kinds that the fabric can carry.
 
 use super::draft::{Draft, Promise};
+use super::training;
 
 const PATTERNS: &[&str] = &[
     "pattern = 'permutation'",
     "pattern = 'incast'",
     "pattern = 'incast'",
     "pattern = 'all-to-all'; hosts = 3",
+    "pattern = 'all-to-all'; senders = ['h0', 'h1']; receivers = ['h2']; repeat = 2; period = '6us'",
     "pattern = 'flow'; from = 'h2'; to = 'h1'",
     "pattern = 'list'; flows = \"from,to,start\\nh0,h1,0\\nh0,h1,3us\\nh1,h0,1ns\"",
 ];
@@ -24,13 +26,15 @@ const JOBS: &[&str] = &[
     "pattern = 'barrier'; repeat = 3",
     "pattern = 'all-gather'; algorithm = 'pat'; size = '80KB'",
     "pattern = 'send-receive'; size = '70KB'",
+    "pattern = 'all-reduce'; size = '40KB'; name = 'layer'",
     "pattern = 'all-to-all'; algorithm = 'auto'; pxn = false; protocol = 'll'; size = '20KB'",
     "pattern = 'all-reduce'; protocol = 'll128'; size = '50KB'",
     "pattern = 'training'; hosts = 3; parameters = 4e4; layers = 3; tokens = 900; pipeline_parallel = 3; forward_time = '1us'",
+    "pattern = 'training'; hosts = 2; parameters = 4e4; layers = 2; tokens = 90; expert_parallel = 2; expert_share = 0.5",
 ];
 
 pub(super) fn write(draft: &mut Draft) {
-    let jobs = if draft.is("unreliable") {
+    let jobs = if draft.is("unreliable") || draft.is("needs class 1") {
         0
     } else {
         draft.pick(&[0, 0, 0, 0, 1, 1, 2])
@@ -49,20 +53,39 @@ pub(super) fn write(draft: &mut Draft) {
                 draft.has("topology.kind = 'rail'"),
                 "pattern = 'all-reduce'; algorithm = 'nvls-tree'; size = '70KB'",
             ),
+            (
+                draft.has("topology.servers = 1"),
+                "pattern = 'all-reduce'; algorithm = 'nvls'; size = '70KB'",
+            ),
         ];
         let offloads = offloads
             .into_iter()
             .filter_map(|(is_possible, job)| is_possible.then_some(job));
         let offloads: Vec<_> = offloads.collect();
         let offloads_work = !offloads.is_empty() && draft.one_in(2);
-        draft.write_any(if offloads_work { &offloads } else { JOBS });
+        if offloads_work {
+            draft.write_any(&offloads);
+        } else if !draft.is("three hosts") && draft.one_in(4) {
+            training::write(draft);
+        } else if jobs == 1 && draft.one_in(12) {
+            draft.write("pattern = 'all-reduce'; size = '40KB'; ranks = 2; placement = 'spread'");
+        } else {
+            draft.write_any(JOBS);
+        }
         draft.write_any(&["", "slots = 1", "slots = 2", "slots = 5"]);
         draft.write_any(&["", "chunk = '2KB'", "chunk = '9KB'", "chunk = '1MB'"]);
     }
     if jobs > 0 {
         draft.open("[gpu]");
         draft.choose("step_time", &["0", "1us"]);
-        if draft.lines.len().is_multiple_of(4) {
+        let gpus = [
+            "channel_rate = '20G'; scale_up_efficiency = 0.3",
+            "model = 'gb200'; efficiency = 0.1; memory = '1GB'",
+            "model = 'a100'; nvls = false; launch_time = 0; network_step_time = '100ns'",
+        ];
+        let needs_h100 = draft.has("traffic.algorithm = 'nvls") || draft.has("traffic.precision");
+        draft.sometimes(3, &gpus[..if needs_h100 { 2 } else { 3 }]);
+        if draft.one_in(4) {
             draft.write("jitter = 0.05");
             draft.open("[[fault]]");
             draft.write("kind = 'slow-gpu'; host = 'h1'; factor = 0.5");
@@ -74,10 +97,15 @@ pub(super) fn write(draft: &mut Draft) {
     if !draft.is("no captures") && draft.one_in(8) {
         draft.open("[[capture]]");
         draft.write("link = 'h1'; snap_length = 128; packets = 200");
+        draft.sometimes(2, &["start = '2us'; duration = '9us'"]);
     }
     if draft.one_in(4) {
         draft.open("[[monitor]]");
         draft.write("from = 'h*'; link = ['h0', 'h1']; interval = '300ns'; samples = 200");
+        draft.sometimes(2, &["start = '2us'; duration = '9us'"]);
+        if draft.has("traffic.on_") {
+            draft.sometimes(2, &["flows = [0]"]);
+        }
     }
 }
 
@@ -88,7 +116,7 @@ fn operations(draft: &Draft, is_tcp: bool) -> Vec<&'static str> {
         return vec!["write"];
     }
     let mut operations = vec!["write", "write", "send"];
-    if draft.is("uc") {
+    if draft.is("uc") || draft.is("ai-base") {
         return operations;
     }
     operations.extend((!draft.is("reads acks")).then_some("read"));
@@ -112,7 +140,7 @@ fn operations(draft: &Draft, is_tcp: bool) -> Vec<&'static str> {
 
 fn flows(draft: &mut Draft, is_first: bool) {
     draft.open("[[traffic]]");
-    let class = draft.pick(&[0, 1]);
+    let class = draft.pick(&[0, 1]).max(draft.is("needs class 1").into());
     draft.write(&format!("class = {class}"));
     let is_tcp = draft.is("tcp") || draft.is("iwarp") || (draft.is("tcp beside") && class == 1);
     let operation = draft.choose("operation", &operations(draft, is_tcp));
@@ -122,10 +150,15 @@ fn flows(draft: &mut Draft, is_first: bool) {
         _ if draft.is("rudi") => &["1", "30KB", "200KB"],
         _ => &["0", "1", "4097", "30KB", "200KB", "200KB"],
     };
-    let size = draft.choose("size", sizes);
+    let size = draft.pick(sizes);
     if !is_first && size == "30KB" {
         draft.write("pattern = 'poisson'; hosts = 3; load = 0.6; duration = '30us'");
+        draft.write_any(&[
+            "size = '30KB'",
+            "cdf = [[1000, 0], [9000, 0.8], [90000, 1]]",
+        ]);
     } else {
+        draft.write(&format!("size = '{size}'"));
         draft.write_any(PATTERNS);
     }
     let waits = operation.ends_with("send") && !is_tcp && !draft.is("unreliable");
