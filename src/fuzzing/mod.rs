@@ -4,6 +4,8 @@
 //! command into the library's test binary, and so compile them all twice.
 
 mod readers;
+mod readings;
+mod samples;
 mod words;
 
 use readers::Reader;
@@ -50,12 +52,14 @@ pub static TARGETS: &[Target] = &[
     readers("htsim"),
     readers("nccl"),
     readers("traces"),
+    readers("model"),
     readers("dumps"),
     readers("switch"),
     readers("budget"),
     readers("doctor"),
     readers("stored"),
     readers("capture"),
+    direct("readings", readings::feed, readings::seeds),
     direct("words", words::feed, words::seeds),
     direct(
         "smp",
@@ -75,6 +79,11 @@ pub static TARGETS: &[Target] = &[
     direct(
         "uet",
         crate::sockets::fuzzing::uet,
+        crate::sockets::fuzzing::seeds,
+    ),
+    direct(
+        "tss",
+        crate::sockets::fuzzing::tss,
         crate::sockets::fuzzing::seeds,
     ),
 ];

@@ -8,18 +8,12 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
+use super::samples::{copy_all, files_in};
 use crate::cli::fuzzing::Prepared;
 use crate::simulator::scenario::Scenario;
 use crate::simulator::scenario::examples::EXAMPLES;
 
 const TABLE: &str = include_str!("../../tests/samples/readers.txt");
-const FOLDERS: [&str; 5] = [
-    "tests/samples",
-    "examples/budgets",
-    "examples/dumps",
-    "examples/readings",
-    "examples/switch",
-];
 const SWEEP: &str = "sweep one-flow --set traffic.0.size=1KB --threads 1 --out @sweep";
 
 pub(super) struct Reader {
@@ -40,14 +34,6 @@ fn prepare(folder: &Path, command: &str) -> Prepared {
     )
 }
 
-fn files_in(folder: &Path) -> impl Iterator<Item = PathBuf> {
-    folder
-        .read_dir()
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-        .filter(|path| path.is_file())
-}
-
 impl Reader {
     fn new(folder: &Path, file: PathBuf, command: &str) -> Self {
         Self {
@@ -66,11 +52,7 @@ impl Reader {
     fn all(target: &str) -> (TempDir, Vec<Self>) {
         let scratch = TempDir::new().unwrap();
         let folder = scratch.path();
-        for name in FOLDERS {
-            for file in files_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join(name)) {
-                fs::copy(&file, folder.join(file.file_name().unwrap())).unwrap();
-            }
-        }
+        copy_all(folder);
         let rows = TABLE
             .lines()
             .filter_map(|row| row.strip_prefix(target)?.trim_start().split_once(' '));
@@ -101,8 +83,10 @@ impl Reader {
     }
 
     fn may_name_files(&self) -> bool {
-        self.file.ends_with("ns3-config.txt")
-            || self.file.extension().is_some_and(|ending| ending == "toml")
+        let name = self.file.to_string_lossy();
+        ["config.txt", ".conf", ".toml"]
+            .iter()
+            .any(|ending| name.ends_with(ending))
     }
 
     pub fn seeds(&self) -> Vec<Vec<u8>> {

@@ -27,6 +27,13 @@ pub struct ProtectionDomain {
 impl Device {
     /// Binds the device's socket, and starts its thread.
     pub fn open(config: DeviceConfig) -> io::Result<Self> {
+        Self::open_with(config, Handle::start)
+    }
+
+    pub(super) fn open_with(
+        config: DeviceConfig,
+        start: fn(Shared, Box<dyn Driver>) -> io::Result<Handle>,
+    ) -> io::Result<Self> {
         let faults = config.faults;
         let transport = config.transport;
         if ![
@@ -64,7 +71,7 @@ impl Device {
             transport,
             address,
             mtu: shared.mtu,
-            handle: Handle::start(shared, driver)?,
+            handle: Arc::new(start(shared, driver)?),
         })
     }
 

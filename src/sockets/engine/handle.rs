@@ -125,7 +125,8 @@ impl Core {
 }
 
 impl Handle {
-    pub fn start(shared: Shared, driver: Box<dyn Driver>) -> io::Result<Arc<Self>> {
+    /// A device that only its callers drive.
+    pub fn without_thread(shared: Shared, driver: Box<dyn Driver>) -> io::Result<Self> {
         let nic = Nic {
             pairs: FxHashMap::default(),
             listeners: FxHashMap::default(),
@@ -146,25 +147,21 @@ impl Handle {
             is_closing: AtomicBool::new(false),
             shares_processor: AtomicBool::new(false),
         });
-        let theirs = core.clone();
+        Ok(Self { core, thread: None })
+    }
+
+    pub fn start(shared: Shared, driver: Box<dyn Driver>) -> io::Result<Self> {
+        let mut handle = Self::without_thread(shared, driver)?;
+        let theirs = handle.core.clone();
         let thread = thread::Builder::new()
             .name("rdmalab-verbs".into())
             .spawn(move || theirs.run())?;
-        Ok(Arc::new(Self {
-            core,
-            thread: Some(thread),
-        }))
+        handle.thread = Some(thread);
+        Ok(handle)
     }
 
     pub fn lock(&self) -> Guard<'_> {
         self.core.lock()
-    }
-
-    /// Stops the progress thread, so that only callers drive the device and a run can be repeated.
-    #[cfg(all(any(fuzzing, debug_assertions), feature = "cli"))]
-    pub fn stop_thread(&self) {
-        self.core.is_closing.store(true, Relaxed);
-        self.core.eventfd.signal();
     }
 
     /// Tells the thread that a caller polls, so that it need not compete for the lock.

@@ -8,6 +8,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use self::relay::Relay;
+use super::engine::Handle;
 use super::uet::security::Security;
 use super::*;
 
@@ -66,8 +67,8 @@ impl End {
         config.port = (transport != Transport::Iwarp).then_some(0);
         config.mpa_revision = 1 + (options >> 2 & 1);
         config.mpa_crc = options & 1 != 0;
-        let device = Device::open(config).unwrap();
-        device.handle.stop_thread();
+        // Only the script drives the device, so that a run can be repeated.
+        let device = Device::open_with(config, Handle::without_thread).unwrap();
         device
             .handle
             .lock()
@@ -167,7 +168,7 @@ fn play(transport: Transport, services: [Service; 4], input: &[u8]) -> Option<bo
     let listener = ends[1].device.listen(0).ok();
     let mut relay = Relay::new(&ends, listener.as_ref()).ok()?;
     let through = |end: &End| Destination {
-        address: relay.address(),
+        address: relay.address,
         ..end.pair.destination()
     };
     match (service, &listener) {
@@ -175,11 +176,11 @@ fn play(transport: Transport, services: [Service; 4], input: &[u8]) -> Option<bo
             let port = if transport == Transport::Roce {
                 listener.port()
             } else {
-                relay.address().port()
+                relay.address.port()
             };
             ends[0]
                 .pair
-                .start_connecting(SocketAddr::new(relay.address().ip(), port), b"hello")
+                .start_connecting(SocketAddr::new(relay.address.ip(), port), b"hello")
                 .ok()?;
         }
         (Service::UnreliableConnection, _) => {
@@ -194,20 +195,29 @@ fn play(transport: Transport, services: [Service; 4], input: &[u8]) -> Option<bo
             ends.iter().for_each(|end| end.pair.activate().unwrap());
         }
     }
+    let mut acted = [true; 2];
     for _ in 0..MOST_STEPS {
         if script.0.is_empty() {
             break;
         }
-        ends.iter_mut().for_each(End::work);
+        // System calls take most of the time, so an end that nothing has happened to is left alone.
+        let is_due = [0, 1].map(|side| relay.take_news(side) || acted[side]);
+        for (end, _) in ends.iter_mut().zip(is_due).filter(|(_, is_due)| *is_due) {
+            end.work();
+        }
         if let Some(request) = listener
             .as_ref()
             .and_then(|listener| listener.next_request(Duration::ZERO))
         {
             let _ = request.accept(&ends[1].pair, b"welcome");
         }
-        relay.collect();
+        if is_due.contains(&true) {
+            relay.collect();
+        }
         let step = script.byte();
         let side = usize::from(step & 1);
+        acted = [listener.is_some(); 2];
+        acted[side] |= matches!(step >> 1 & 15, 2..=4 | 14 | 15);
         match step >> 1 & 15 {
             0 | 1 => (0..2).for_each(|side| relay.pass_all(side)),
             2 | 3 => ends[side].post_send(&ends[1 - side], &mut script),
@@ -256,7 +266,6 @@ pub(crate) fn iwarp(input: &[u8]) -> bool {
 
 pub(crate) fn uet(input: &[u8]) -> bool {
     use Service::{OrderedDatagram, ReliableDatagram};
-    check_sealing(input);
     let services = [
         ReliableDatagram,
         OrderedDatagram,
@@ -267,7 +276,7 @@ pub(crate) fn uet(input: &[u8]) -> bool {
 }
 
 /// Checks that an encrypted packet is accepted only once, and only unchanged.
-fn check_sealing(input: &[u8]) {
+pub(crate) fn tss(input: &[u8]) -> bool {
     const NOW: u64 = 1 << 30;
     let route = [1, 2].map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
     let [mut sender, mut receiver, mut bystander] =
@@ -282,6 +291,7 @@ fn check_sealing(input: &[u8]) {
     let _ = bystander.open(route, NOW, &mut input.to_vec());
     assert_eq!(receiver.open(route, NOW, &mut sealed.clone()), Ok(input));
     assert!(receiver.open(route, NOW, &mut sealed).is_err());
+    true
 }
 
 /// Returns a script for each service and operation. It connects, sends once, and then relays the

@@ -18,6 +18,7 @@ enum Sockets {
 pub(super) struct Relay {
     transport: Transport,
     sockets: Sockets,
+    pub address: SocketAddr,
     ends: [SocketAddr; 2],
     /// The packets that each end has sent and that are not yet relayed. UDP packets are kept
     /// without their CRC.
@@ -25,6 +26,8 @@ pub(super) struct Relay {
     passed: [Vec<Vec<u8>>; 2],
     /// The bytes of each TCP stream's next, incomplete frame.
     partial: [Vec<u8>; 2],
+    /// Whether each end has been sent a packet that it has yet to read.
+    has_news: [bool; 2],
 }
 
 /// Makes closing the stream send a reset, so that thousands of runs a minute leave no ports in
@@ -56,23 +59,25 @@ impl Relay {
                 Sockets::Udp(own)
             }
         };
+        let address = match &sockets {
+            Sockets::Udp(socket) => socket.local_addr()?,
+            Sockets::Tcp(listener, _) => listener.local_addr()?,
+        };
         let (waiting, passed, partial) = Default::default();
         Ok(Self {
             transport,
             sockets,
+            address,
             ends,
             waiting,
             passed,
             partial,
+            has_news: [false; 2],
         })
     }
 
-    pub fn address(&self) -> SocketAddr {
-        match &self.sockets {
-            Sockets::Udp(socket) => socket.local_addr(),
-            Sockets::Tcp(listener, _) => listener.local_addr(),
-        }
-        .unwrap()
+    pub fn take_news(&mut self, side: usize) -> bool {
+        std::mem::take(&mut self.has_news[side])
     }
 
     pub fn collect(&mut self) {
@@ -128,8 +133,9 @@ impl Relay {
             return;
         };
         let mut bytes = self.passed[side][index].clone();
-        let from = self.address();
+        let from = self.address;
         let to = self.ends[1 - side];
+        self.has_news[1 - side] = true;
         change(&mut bytes);
         match self.transport {
             Transport::Roce if bytes.len() > 4 => {

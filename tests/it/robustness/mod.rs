@@ -5,13 +5,13 @@ mod absurd;
 mod failures;
 mod saved;
 
-use std::path::Path;
 use std::process::Command;
 
 use crate::support::{Lab, Output};
 
-const SAMPLE_FOLDERS: [&str; 5] = [
+const SAMPLE_FOLDERS: [&str; 6] = [
     "tests/samples",
+    "tests/cases",
     "examples/budgets",
     "examples/dumps",
     "examples/readings",
@@ -22,16 +22,7 @@ const SAMPLE_FOLDERS: [&str; 5] = [
 fn samples() -> Lab {
     let lab = Lab::new();
     for folder in SAMPLE_FOLDERS {
-        for entry in Path::new(env!("CARGO_MANIFEST_DIR"))
-            .join(folder)
-            .read_dir()
-            .unwrap()
-            .flatten()
-        {
-            if entry.path().is_file() {
-                std::fs::copy(entry.path(), lab.path("").join(entry.file_name())).unwrap();
-            }
-        }
+        lab.copy(folder, ".");
     }
     lab
 }
