@@ -50,6 +50,17 @@ impl Lab {
         std::fs::read_to_string(self.path(name)).unwrap()
     }
 
+    /// One column of a CSV file.
+    pub fn column(&self, file: &str, name: &str) -> Vec<String> {
+        let mut reader = csv::Reader::from_path(self.path(file)).unwrap();
+        let mut headers = reader.headers().unwrap().iter();
+        let index = headers.position(|header| header == name).unwrap();
+        reader
+            .records()
+            .map(|record| record.unwrap()[index].to_owned())
+            .collect()
+    }
+
     pub fn command(&self, arguments: &[&str]) -> std::process::Command {
         let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_rdmalab"));
         command.args(arguments).current_dir(self.0.path());
@@ -159,17 +170,7 @@ impl Run {
 
     /// One column of a CSV file of the results.
     pub fn column(&self, file: &str, name: &str) -> Vec<String> {
-        let mut reader = csv::Reader::from_path(self.lab.path("out").join(file)).unwrap();
-        let index = reader
-            .headers()
-            .unwrap()
-            .iter()
-            .position(|header| header == name)
-            .unwrap();
-        reader
-            .records()
-            .map(|record| record.unwrap()[index].to_owned())
-            .collect()
+        self.lab.column(&format!("out/{file}"), name)
     }
 
     pub fn numbers(&self, file: &str, name: &str) -> Vec<f64> {

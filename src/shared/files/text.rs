@@ -179,6 +179,11 @@ impl Line<'_> {
     }
 }
 
+/// The part of a line before any `#`.
+pub(crate) fn uncommented(line: &str) -> &str {
+    line.split_once('#').map_or(line, |(content, _)| content)
+}
+
 pub(super) fn has_comma_in_number(text: &str) -> bool {
     text.as_bytes()
         .windows(3)

@@ -1,13 +1,13 @@
 //! Flow-size distributions: rows of bytes and a cumulative share.
 
 use crate::shared::error::Result;
-use crate::shared::files::{Text, is_grouped_by};
+use crate::shared::files::{Text, is_grouped_by, uncommented};
 use crate::simulator::workload::SizeDistribution;
 
 const REMEDY: &str = "write rows like `4000 22.9`: bytes, then the percentage (or fraction) of flows up to that size";
 
 fn fields(line: &str) -> impl Iterator<Item = &str> {
-    let content = line.split('#').next().unwrap_or_default();
+    let content = uncommented(line);
     let fields = content
         .split(|c: char| c.is_whitespace() || c == ',' || c == ';')
         .map(|field| field.trim_matches(['"', '%']));

@@ -88,6 +88,9 @@ struct Line {
 }
 
 /// Writes rows as CSV. Only names can need quotes, so the millions of numbers are not searched for them.
+///
+/// The `csv` crate takes each field by itself. For the 768,000 mostly idle ports of 128,000 hosts it needs 0.25 s more,
+/// which would nearly double a run of a few flows.
 pub(super) struct Csv<'a> {
     out: &'a mut dyn Write,
     row: Line,

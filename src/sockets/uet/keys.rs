@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 use crate::shared::error::Error;
-use crate::shared::files::Text;
+use crate::shared::files::{Text, uncommented};
 
 const REMEDY: &str = "write `0 KEY` or `1 KEY`, where KEY is 64 hexadecimal digits, as from `openssl rand -hex 32`; `#` starts a remark";
 
@@ -59,13 +59,7 @@ impl Keys {
                     .at_line(line.number, "")
                     .in_file(text.path())
             };
-            let words: Vec<_> = line
-                .text
-                .split('#')
-                .next()
-                .unwrap_or_default()
-                .split_whitespace()
-                .collect();
+            let words: Vec<_> = uncommented(line.text).split_whitespace().collect();
             let (slot, digits) = match words[..] {
                 [] => continue,
                 [digits] | ["0", digits] => (false, digits),

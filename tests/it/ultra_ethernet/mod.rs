@@ -37,17 +37,7 @@ fn packets(summary: &Value, kind: &str) -> u64 {
 
 /// One column of the last run's `flows.csv`.
 fn column(lab: &Lab, name: &str) -> Vec<String> {
-    let mut reader = csv::Reader::from_path(lab.path("out/flows.csv")).unwrap();
-    let index = reader
-        .headers()
-        .unwrap()
-        .iter()
-        .position(|header| header == name)
-        .unwrap();
-    reader
-        .records()
-        .map(|record| record.unwrap()[index].to_owned())
-        .collect()
+    lab.column("out/flows.csv", name)
 }
 
 fn numbers(lab: &Lab, name: &str) -> Vec<f64> {

@@ -7,18 +7,12 @@ pub(crate) use matrix::{Matrix, Start};
 pub(crate) use tree::Tree;
 
 use crate::shared::error::{Result, shortened};
-use crate::shared::files::{Line, Text};
+use crate::shared::files::{Line, Text, uncommented};
 
 /// The lines that hold more than a comment, each with its words.
 fn statements(text: &Text) -> impl Iterator<Item = (Line<'_>, Vec<&str>)> {
     let lines = text.lines_after_title(is_statement).map(|line| {
-        let words: Vec<_> = line
-            .text
-            .split('#')
-            .next()
-            .unwrap_or_default()
-            .split_whitespace()
-            .collect();
+        let words: Vec<_> = uncommented(line.text).split_whitespace().collect();
         (line, words)
     });
     lines.filter(|(_, words)| !words.is_empty())
@@ -26,12 +20,7 @@ fn statements(text: &Text) -> impl Iterator<Item = (Line<'_>, Vec<&str>)> {
 
 /// Whether a line is data and not a title: a keyword, even a misspelt one, with its number, a declaration or a flow.
 fn is_statement(line: &str) -> bool {
-    let words: Vec<_> = line
-        .split('#')
-        .next()
-        .unwrap_or_default()
-        .split_whitespace()
-        .collect();
+    let words: Vec<_> = uncommented(line).split_whitespace().collect();
     let is_declaration =
         |word: &&str| ["trigger", "failure"].contains(&word.to_lowercase().as_str());
     matches!(words[..], [_, value] if value.starts_with(|first: char| first.is_ascii_digit()))

@@ -17,16 +17,11 @@ pub(crate) use {
     topology::Network,
 };
 
-use crate::shared::files::Line;
+use crate::shared::files::{Line, uncommented};
 
 /// A line's fields, without any comment.
 fn fields<'a>(line: &Line<'a>) -> Vec<&'a str> {
-    line.text
-        .split('#')
-        .next()
-        .unwrap_or_default()
-        .split_whitespace()
-        .collect()
+    uncommented(line.text).split_whitespace().collect()
 }
 
 /// Whether a line is a row of data, and not a title or the prose that published files end with.

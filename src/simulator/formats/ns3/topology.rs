@@ -2,7 +2,7 @@
 
 use super::{fields, is_row};
 use crate::shared::error::Result;
-use crate::shared::files::{Line, Text};
+use crate::shared::files::{Line, Text, uncommented};
 use crate::shared::topology::generate::{MAX_HOSTS, MAX_LINKS, check_size};
 use crate::shared::topology::{Cable, NodeKind, Topology};
 
@@ -102,11 +102,7 @@ impl Network {
 
 /// Whether a line holds the three, four or six numbers of a header and nothing else.
 pub(crate) fn is_header(line: &str) -> bool {
-    let counts = line
-        .split('#')
-        .next()
-        .unwrap_or_default()
-        .split_whitespace();
+    let counts = uncommented(line).split_whitespace();
     [3, 4, 6].contains(&counts.clone().count())
         && counts.into_iter().all(|count| count.parse::<u64>().is_ok())
 }

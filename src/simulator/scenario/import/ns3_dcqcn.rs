@@ -5,7 +5,7 @@
 use super::draft::Draft;
 use super::ns3::named_file;
 use super::ns3_fabric::{RETRY_LIMIT, go_back, open_fabric, payload, write_framing};
-use super::ns3_schemes::{Schemes, micros};
+use super::ns3_schemes::{Schemes, micros, write_dcqcn_recovery};
 use crate::shared::error::Result;
 use crate::shared::files::Text;
 use crate::shared::units::{Bytes, Rate, Span, counted};
@@ -77,22 +77,10 @@ pub(super) fn write(draft: &mut Draft, config: &Config<'_>, mut schemes: Schemes
 fn write_controller(draft: &mut Draft, config: &Config<'_>) -> Result<()> {
     draft.table("fabric.dcqcn").key("variant", "published");
     draft.key("gain", config.get("DCTCP_GAIN")?.unwrap_or(1.0 / 16.0));
-    draft.key(
-        "alpha_interval",
-        micros(config, "ALPHA_RESUME_INTERVAL", 55.0)?,
-    );
-    draft.key("increase_interval", micros(config, "RP_TIMER", 1500.0)?);
+    write_dcqcn_recovery(draft, config)?;
     draft.key(
         "byte_counter",
         config.get::<u32>("BYTE_COUNTER")?.unwrap_or(150_000),
-    );
-    draft.key(
-        "fast_recovery_steps",
-        config.get::<u32>("FAST_RECOVERY_TIMES")?.unwrap_or(5),
-    );
-    draft.key(
-        "clamp_target",
-        config.flag("CLAMP_TARGET_RATE")?.unwrap_or(false),
     );
     for (ours, theirs, mbps) in [
         ("additive_increase", "RATE_AI", 5),

@@ -79,6 +79,19 @@ pub(super) fn micros(config: &Config<'_>, key: &str, default: f64) -> Result<Spa
     ))
 }
 
+/// Writes the keys of DCQCN that every dialect of ns-3 names alike.
+pub(super) fn write_dcqcn_recovery(draft: &mut Draft, config: &Config<'_>) -> Result<()> {
+    let alpha_interval = micros(config, "ALPHA_RESUME_INTERVAL", 55.0)?;
+    let steps = config.get::<u32>("FAST_RECOVERY_TIMES")?.unwrap_or(5);
+    let clamps = config.flag("CLAMP_TARGET_RATE")?.unwrap_or(false);
+    draft
+        .key("alpha_interval", alpha_interval)
+        .key("increase_interval", micros(config, "RP_TIMER", 1500.0)?)
+        .key("fast_recovery_steps", steps)
+        .key("clamp_target", clamps);
+    Ok(())
+}
+
 fn write_common_rtt(draft: &mut Draft, config: &Config<'_>, longest: Option<Span>) -> Result<()> {
     if config.flag("GLOBAL_T")?.unwrap_or(true)
         && let Some(round_trip) = longest
@@ -218,22 +231,10 @@ impl Schemes {
                     .table("fabric.dcqcn")
                     .key("gain", config.get("EWMA_GAIN")?.unwrap_or(1.0 / 16.0));
                 draft.key(
-                    "alpha_interval",
-                    micros(config, "ALPHA_RESUME_INTERVAL", 55.0)?,
-                );
-                draft.key(
                     "decrease_interval",
                     micros(config, "RATE_DECREASE_INTERVAL", 4.0)?,
                 );
-                draft.key("increase_interval", micros(config, "RP_TIMER", 1500.0)?);
-                draft.key(
-                    "fast_recovery_steps",
-                    config.get::<u32>("FAST_RECOVERY_TIMES")?.unwrap_or(5),
-                );
-                draft.key(
-                    "clamp_target",
-                    config.flag("CLAMP_TARGET_RATE")?.unwrap_or(false),
-                );
+                write_dcqcn_recovery(draft, config)?;
                 draft
                     .key("cut_on_nak", true)
                     .key("hyper_increase", rate("RATE_HAI", 50)?);
