@@ -45,7 +45,7 @@ pub(crate) struct Packet {
     pub blocked: u32,
     /// A handle for [`super::extension::Extensions`], or 0 for none.
     pub extension: u32,
-    /// What switches hash beside the flow, as they do the UDP source port.
+    /// What switches hash beside [`Self::path_key`], as they do the UDP source port.
     pub entropy: u16,
     /// The packet's size on the wire.
     pub bytes: u16,
@@ -114,6 +114,15 @@ impl Packet {
     #[inline]
     pub fn is(&self, flag: u8) -> bool {
         self.flags & flag != 0
+    }
+
+    /// What tells its connection from others, beside the entropy, where a path is chosen.
+    #[inline(always)]
+    pub fn path_key(&self) -> u32 {
+        match &self.body {
+            Body::Uet(header) if header.shares_order => header.context_key(self.destination),
+            _ => self.flow,
+        }
     }
 
     /// Whether switches forward it. All else is a link's own frame, or travels beside the fabric.

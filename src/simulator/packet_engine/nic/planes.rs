@@ -128,7 +128,7 @@ impl<'p> Planes<'p> {
         let count = self.usable.len();
         let index = self.usable.binary_search(&home);
         let index =
-            index.unwrap_or_else(|_| reduce(mix(packet.flow.into()), count as u64) as usize);
+            index.unwrap_or_else(|_| reduce(mix(packet.path_key().into()), count as u64) as usize);
         let port = self.usable.get((index + usize::from(pair)) % count.max(1));
         port.copied().unwrap_or(home)
     }

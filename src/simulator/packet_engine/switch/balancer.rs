@@ -87,7 +87,7 @@ impl<'p> Switch<'p> {
             return;
         }
         let arrival = Arrival {
-            connection: u64::from(packet.flow) << u16::BITS | u64::from(packet.entropy),
+            connection: u64::from(packet.path_key()) << u16::BITS | u64::from(packet.entropy),
             destination: packet.destination,
             bytes: packet.bytes,
             input: packet.port,

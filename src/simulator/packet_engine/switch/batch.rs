@@ -193,7 +193,7 @@ impl Switch<'_> {
             Router::Shortest(hops) => batch.route(*inbox, |packet| {
                 hops.pick(
                     packet.destination,
-                    path_hash(self.hash_salt, packet.flow, packet.entropy),
+                    path_hash(self.hash_salt, packet.path_key(), packet.entropy),
                 )
             }),
             Router::Tables(..) => batch.route(*inbox, |packet| self.hashed(packet)),

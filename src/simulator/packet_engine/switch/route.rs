@@ -33,7 +33,7 @@ impl<'p> Switch<'p> {
         self.routes.port(
             self.node,
             packet.destination,
-            path_hash(self.hash_salt, packet.flow, packet.entropy),
+            path_hash(self.hash_salt, packet.path_key(), packet.entropy),
         )
     }
 

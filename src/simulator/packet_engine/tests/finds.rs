@@ -11,6 +11,29 @@ fn several_queue_pairs_on_forwarding_tables_and_unequal_cables_end() {
 }
 
 #[test]
+fn an_ordered_context_that_flows_share_keeps_to_one_path() {
+    let job = "{pattern = 'all-reduce', size = '400KB', channels = 4, chunk = '5KB'}";
+    let flows = "{pattern = 'permutation', size = '9KB', repeat = 8, period = '1ns'}";
+    for (contexts, traffic) in [("per-flow", job), ("per-peer", flows)] {
+        for seed in 0..4 {
+            let text = format!(
+                "seed = {seed}
+                topology = {{kind = 'fat-tree', hosts = 16, rate = '4X FDR', delay = '100ns'}}
+                traffic = [{traffic}]
+                gpu.step_time = 0
+                [fabric]
+                kind = 'ultra-ethernet'
+                flow_control = 'pfc'
+                congestion_control = 'none'
+                load_balancing = 'ecmp'
+                uet = {{delivery = 'rod', contexts = '{contexts}'}}"
+            );
+            check(&plan(&text).unwrap(), Promise::NoRetransmissions, false);
+        }
+    }
+}
+
+#[test]
 fn a_host_whose_cable_is_gone_stops_probing() {
     let text = "topology = {kind = 'star', hosts = 2}
         fabric = {kind = 'ultra-ethernet', trimming = false}

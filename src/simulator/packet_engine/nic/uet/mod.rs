@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::host::{Host, Status, Transport, TxQueue};
 use super::{CompletionError, FlowCounters};
 use crate::shared::cache::{Depth, prefetch};
-use crate::shared::random::Random;
+use crate::shared::random::{Random, mix};
 use crate::shared::topology::NodeId;
 use crate::shared::transport::uet::{
     Arrival, Control, Endpoint, Event, Extent, Failure, Mode, Opcode, Peer, Post, Receive, Request,
@@ -34,9 +34,18 @@ pub(crate) struct UetHeader {
     /// The offset is kept as bytes, so that its alignment does not widen the packet.
     offset: [u8; 8],
     payload: u16,
+    /// Its context is ordered and carries other flows too, so all of them must take one path.
+    pub shares_order: bool,
 }
 
 impl UetHeader {
+    /// A number for the packet's context that no flow has.
+    #[cold]
+    pub fn context_key(&self, destination: NodeId) -> u32 {
+        let context = u64::from(destination) << u16::BITS | u64::from(self.request.source);
+        mix(context) as u32 | 1 << 31
+    }
+
     /// The SES header, in a flow of `length` bytes. On a job's connection, the header itself has the length.
     #[inline]
     pub fn expand(&self, flow: FlowId, length: Option<u64>, is_tagged: bool) -> Ses {
@@ -482,11 +491,14 @@ impl Transport for UetTransport {
         if part.stream.is_some() {
             offset = stream::pack(token, remote.length, offset);
         }
+        let shares_order =
+            request.mode == Mode::Rod && (host.config.uet.shares_contexts || part.stream.is_some());
         let body = Body::Uet(UetHeader {
             request,
             opcode,
             offset: offset.to_le_bytes(),
             payload,
+            shares_order,
         });
         let flags = if part.is_source { Packet::DATA } else { 0 };
         let packet = Packet::new(
