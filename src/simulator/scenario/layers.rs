@@ -4,11 +4,13 @@ use std::path::PathBuf;
 
 use toml::Table;
 
-use super::document::{Document, join, lookup, merge};
+use super::document::{Document, is_within, join, lookup, merge};
 use super::fabric::rules::Context;
 use super::fabric::{Fabric, FlowControl, Kind, presets};
 use super::switch_config;
+use crate::shared::congestion::Controllers;
 use crate::shared::error::{Error, Result};
+use crate::simulator::balancing::Balancers;
 use crate::simulator::workload::sharp::TreeAllocator;
 
 /// The user's keys for one kind: the plain ones, if they apply, under that kind's own table.
@@ -109,6 +111,19 @@ impl<'a> Layers<'a> {
                     ))
                 });
         misclassified.chain(other_rate).collect()
+    }
+
+    /// Whether the file has this scheme's table beside that of the scheme in use, as it must to compare the two.
+    pub fn keeps_as_rival(&self, fabric: &Fabric, table: &str) -> bool {
+        let families = [
+            (Balancers::KEYS, fabric.switch_choice.to_string()),
+            (Controllers::KEYS, fabric.congestion_control.to_string()),
+        ];
+        let key = join("fabric", table);
+        !self.document.overridden().any(|set| is_within(set, &key))
+            && families.iter().any(|(tables, chosen)| {
+                tables.contains(&table) && chosen != table && self.keys.contains_key(chosen)
+            })
     }
 
     pub fn switch_ports(&self) -> Vec<String> {

@@ -338,7 +338,7 @@ impl Plan {
             has_jobs: !workload.jobs.is_empty(),
         };
         for (key, reason) in fabric.idle_keys(&usage).0 {
-            if lookup(&layers.keys, &key).is_some() {
+            if lookup(&layers.keys, &key).is_some() && !layers.keeps_as_rival(&fabric, &key) {
                 warnings.push(format!("fabric.{key}{NO_EFFECT}{reason}"));
             }
             remove(&mut fabric_table, &key);

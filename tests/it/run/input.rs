@@ -181,3 +181,23 @@ fn every_example_is_listed_and_valid_as_printed() {
     lab.rdmalab(&["example", "incats"])
         .refused(&["did you mean `incast`"]);
 }
+
+#[test]
+fn the_tables_of_rival_schemes_draw_no_warning_beside_that_of_the_one_in_use() {
+    let warnings = |setting: &str| {
+        let output = Lab::new().rdmalab(&[
+            "check",
+            "caver",
+            "--set",
+            "traffic.0.duration=1us",
+            "--set",
+            "warm_up=0",
+            "--set",
+            setting,
+        ]);
+        output.with_status(0).stderr
+    };
+    assert_eq!(warnings("seed=1"), "");
+    assert!(warnings("fabric.conga.decay=0.5").contains("fabric.conga has no effect"));
+    assert!(warnings("fabric.load_balancing=ecmp").contains("fabric.caver has no effect"));
+}
