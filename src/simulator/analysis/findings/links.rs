@@ -126,6 +126,11 @@ fn degraded(attribution: &Attribution<'_>) -> Option<Finding> {
 /// The drops that a dead link brings about, wherever they are counted.
 pub(super) const DROPS_OF_DEAD_LINKS: [DropCause; 2] = [DropCause::LinkDown, DropCause::NoRoute];
 
+pub(super) fn dropped_by_dead_links(run: &Analysis) -> u64 {
+    let count = |cause: &DropCause| run.summary.drops.known()?[cause.key()].as_u64();
+    DROPS_OF_DEAD_LINKS.iter().filter_map(count).sum()
+}
+
 /// One end of each link that was down at some time of the run. A run that has stalled waits for ever.
 pub(super) fn dead_links(run: &Analysis) -> Vec<End> {
     let (topology, faults) = (&run.plan.topology, &run.plan.faults);
@@ -151,14 +156,7 @@ fn down(attribution: &Attribution<'_>) -> Option<Finding> {
         let placed = cables.iter().flat_map(|cable| cable.losses.iter().copied());
         placed.chain(unplaced.into_iter().flatten())
     };
-    let count = |cause: DropCause| {
-        run.summary
-            .drops
-            .known()
-            .and_then(|drops| drops[cause.key()].as_u64())
-            .unwrap_or(0)
-    };
-    let dropped: u64 = DROPS_OF_DEAD_LINKS.map(count).iter().sum();
+    let dropped = dropped_by_dead_links(run);
     let weight = timeouts::with_their_wait(attribution, attribution.weigh(all()), dropped);
     let has_failed = matches!(run.summary.outcome, Outcome::Failed | Outcome::Stalled);
     if dropped == 0 && !weight.is_felt && !has_failed {

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::attribution::{Attribution, Cause, Limit, LostTime, NOTABLE_SHARE};
+use super::links::dropped_by_dead_links;
 use super::paths::{all_paths, is_spread};
 use super::timeouts;
 use crate::shared::topology::{End, NodeId};
@@ -75,6 +76,7 @@ pub(super) fn trace(attribution: &mut Attribution<'_>) {
         run,
         attribution,
         links_seen: 0,
+        has_dead_drops: dropped_by_dead_links(run) > 0,
         own_bytes: FxHashMap::default(),
     };
     if run.plan.traffic_entries.len() > 1 {
@@ -197,6 +199,7 @@ struct Tracer<'a, 'r> {
     run: &'r Analysis,
     attribution: &'a mut Attribution<'r>,
     links_seen: usize,
+    has_dead_drops: bool,
     /// The payload that each job sent from each host, if there is other traffic.
     own_bytes: FxHashMap<(Option<u16>, NodeId), u64>,
 }
@@ -285,10 +288,11 @@ impl Tracer<'_, '_> {
             return;
         };
         // Whatever happens to a flow after its one path has gone happens on a path that it would not have taken.
-        let is_displaced = slowed.parts.recovery > slowed.lost.time / 10
-            || (!is_spread(&run.plan) && there.contains(&dead));
-        let mut time = std::mem::take(&mut slowed.parts.recovery);
-        if is_displaced {
+        let mut time = Span::ZERO;
+        if self.has_dead_drops {
+            time = std::mem::take(&mut slowed.parts.recovery);
+        }
+        if time > slowed.lost.time / 10 || (!is_spread(&run.plan) && there.contains(&dead)) {
             // That lasts as long as the outage and the repair of its losses, and the rest is ordinary congestion.
             time += slowed.take(time + run.plan.faults.time_down(dead, slowed.lost.during()));
         }
