@@ -21,5 +21,7 @@ pub(crate) use from_toml::{convert, from_toml};
 pub(crate) use manifest::Invocation;
 #[cfg(feature = "cli")]
 pub(crate) use output::{check_replaceable, head, write_file};
+#[cfg(feature = "cli")]
+pub(crate) use text::has_comma_in_number;
 pub(crate) use text::{Line, Text, decode, is_grouped_by, uncommented};
 pub(crate) use typed::{Place, Places};

@@ -184,7 +184,7 @@ pub(crate) fn uncommented(line: &str) -> &str {
     line.split_once('#').map_or(line, |(content, _)| content)
 }
 
-pub(super) fn has_comma_in_number(text: &str) -> bool {
+pub(crate) fn has_comma_in_number(text: &str) -> bool {
     text.as_bytes()
         .windows(3)
         .any(|three| matches!(three, [b'0'..=b'9', b',', b'0'..=b'9']))

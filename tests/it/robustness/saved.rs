@@ -45,7 +45,14 @@ const CHANGES: [(&str, Change, &[&str]); 13] = [
     (
         "capitals",
         |text| text.to_uppercase().into(),
-        &[".toml", ".jsonl", ".csv", "ns3-config.txt", "topology.txt"],
+        &[
+            ".toml",
+            ".jsonl",
+            "model.json",
+            ".csv",
+            "config.txt",
+            "topology.txt",
+        ],
     ),
     (
         "small letters",

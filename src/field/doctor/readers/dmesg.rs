@@ -7,6 +7,7 @@ use super::field::{CasedLine, is_pci_address, leading_count, measured};
 use super::prompt::is_host;
 use super::{Cursor, Reading, Tool, Topic, counters};
 use crate::shared::error::shortened;
+use crate::shared::files::has_comma_in_number;
 
 const DRIVERS: [&str; 12] = [
     "mlx5_core",
@@ -200,6 +201,7 @@ pub(super) fn read(line: CasedLine, cursor: &mut Cursor) -> bool {
             log.links.insert((host, shortened(&interface)), history);
         }
     } else if lower.contains("available pcie bandwidth") {
+        cursor.has_ambiguous_number |= has_comma_in_number(&lower);
         let reading = cursor.start(Tool::Dmesg, Some(format!("PCIe link of {device}")));
         reading.host = host;
         bandwidth(&lower, reading);

@@ -57,7 +57,7 @@ impl<'a> Field<'a> {
 
     /// Splits `name value` or `name=value`, as scripts print a counter.
     pub fn split_pair(line: &'a str) -> Option<Self> {
-        let mut words = line.split([' ', '\t', '=']).filter(|word| !word.is_empty());
+        let mut words = line.split([' ', '=']).filter(|word| !word.is_empty());
         let (name, value) = (words.next()?, words.next()?);
         let is_name =
             name.len() <= MAX_NAME_BYTES && name.contains(['_', '-']) && !name.contains(':');
@@ -157,7 +157,7 @@ pub(super) fn measured(text: &str, unit: &str) -> Option<f64> {
 
 /// One value for each lane, or nothing if any of them is unreadable.
 pub(super) fn lanes<T>(text: &str, parse: impl Fn(&str) -> Option<T>) -> Vec<T> {
-    let words = text.split([',', ' ', '\t']).filter(|word| !word.is_empty());
+    let words = text.split([',', ' ']).filter(|word| !word.is_empty());
     words
         .take(MAX_LANES)
         .map(parse)

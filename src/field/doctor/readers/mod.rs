@@ -57,6 +57,8 @@ pub(crate) fn read(
     context: &mut Context,
     mut take: impl FnMut(Reading) -> Result<()>,
 ) -> Result<()> {
+    // Editors and tickets turn spaces into tabs, so no reader sees any.
+    let text = Text::new(text.path(), text.as_str().replace('\t', " "));
     let mut plain = Cursor::default();
     // Parallel shells put the host before each line, and interleave the hosts.
     let mut by_host: BTreeMap<&str, Cursor> = BTreeMap::new();

@@ -5,7 +5,7 @@ use super::{Cursor, Tool};
 
 /// Reads a heading such as `# Port extended counters: Lid 2052 port 1 (CapMask: 0x5300)`.
 pub(super) fn heading(line: CasedLine, cursor: &mut Cursor) -> bool {
-    let title = line.lower.trim_start_matches(['#', ' ', '\t']);
+    let title = line.lower.trim_start_matches(['#', ' ']);
     let Some((attribute, address)) = title.split_once("counters:") else {
         return false;
     };

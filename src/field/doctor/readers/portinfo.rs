@@ -6,7 +6,7 @@ use super::status::{nominal_lane_gbps, width};
 use super::{Cursor, Tool, Topic};
 
 pub(super) fn heading(line: CasedLine, cursor: &mut Cursor) -> bool {
-    let title = line.lower.trim_start_matches(['#', ' ', '\t']);
+    let title = line.lower.trim_start_matches(['#', ' ']);
     let title = CasedLine {
         text: title,
         lower: title,

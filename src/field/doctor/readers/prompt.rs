@@ -119,8 +119,7 @@ fn polled_host<'a>(program: &str, words: &[&'a str]) -> Option<&'a str> {
 /// Splits the host from a line such as `node01: text`, as pdsh and clush print it.
 pub(super) fn host_prefix(line: &str) -> Option<(&str, &str)> {
     let (host, rest) = line.split_once(':')?;
-    let has_words =
-        rest.starts_with([' ', '\t']) && rest.contains(|c: char| c.is_ascii_alphabetic());
+    let has_words = rest.starts_with(' ') && rest.contains(|c: char| c.is_ascii_alphabetic());
     (has_words && is_host(host) && !host.eq_ignore_ascii_case("kernel"))
         .then(|| (host, rest.trim_start()))
 }
@@ -135,7 +134,7 @@ pub(super) fn is_host(word: &str) -> bool {
 /// Reads the device, and perhaps the host, from a banner such as `=== mlx5_0 counters ===` or from a line that has
 /// nothing but an adapter's name.
 fn banner(line: &str) -> Option<(Option<&str>, &str)> {
-    let title = line.trim_matches(['=', '-', '#', '*', ':', '[', ']', ' ', '\t']);
+    let title = line.trim_matches(['=', '-', '#', '*', ':', '[', ']', ' ']);
     if is_port(title) {
         return Some((None, title));
     }
@@ -148,7 +147,7 @@ fn banner(line: &str) -> Option<(Option<&str>, &str)> {
     }
     let words = || {
         title
-            .split([' ', '\t', ':', ',', '(', ')'])
+            .split([' ', ':', ',', '(', ')'])
             .filter(|word| !word.is_empty())
     };
     let port = title
@@ -197,7 +196,7 @@ fn prompt_host(line: &str) -> Option<&str> {
             .map(str::trim_end)
             .filter(|host| is_show && is_host(host));
     };
-    let (host, rest) = rest.split_at(rest.find([':', ' ', '\t', ']', '$', '#'])?);
+    let (host, rest) = rest.split_at(rest.find([':', ' ', ']', '$', '#'])?);
     let is_prompt = user.split_whitespace().count() <= 2 && rest.contains(['$', '#']);
     (is_prompt && is_host(host)).then_some(host)
 }
@@ -209,16 +208,14 @@ fn command(line: CasedLine<'_>) -> Option<(&'static str, &str)> {
         .filter(|command| line.lower.contains(command))
         .find_map(|command| {
             let rest = &line.text[line.lower.find(command)? + command.len()..];
-            (rest.is_empty() || rest.starts_with([' ', '\t'])).then_some((command, rest))
+            (rest.is_empty() || rest.starts_with(' ')).then_some((command, rest))
         })
 }
 
 fn subject(command: &str, arguments: &str) -> Option<String> {
     let arguments = arguments.split(['|', ';', '&']).next()?;
     let option = |short, long| {
-        let mut words = arguments
-            .split([' ', '\t', '='])
-            .filter(|word| !word.is_empty());
+        let mut words = arguments.split([' ', '=']).filter(|word| !word.is_empty());
         words.find(|word: &&str| {
             word.eq_ignore_ascii_case(short) || word.eq_ignore_ascii_case(long)
         })?;

@@ -16,7 +16,7 @@ pub(super) fn read(line: CasedLine, cursor: &mut Cursor) -> bool {
             linkinfo::read_link(rest, cursor.entry(Tool::Queryerrors, "linkinfo"));
         }
     } else {
-        let text = line.lower.trim_start_matches(['#', ' ', '\t']);
+        let text = line.lower.trim_start_matches(['#', ' ']);
         let key = normalized(text);
         return summary(text, cursor)
             || failures(text, &key, cursor)

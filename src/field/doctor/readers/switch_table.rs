@@ -110,7 +110,7 @@ fn cells(text: &str) -> Vec<&str> {
             || (word.starts_with(char::is_alphabetic)
                 && (word.ends_with("/s") || word.ends_with("/S")))
     };
-    text.split([' ', '\t', '|'])
+    text.split([' ', '|'])
         .filter(|word| !word.is_empty() && !is_unit(word))
         .collect()
 }

@@ -84,8 +84,8 @@ pub(super) fn read(line: CasedLine, cursor: &mut Cursor) -> bool {
             .is_some_and(|path| file(&path, line.text, cursor));
     };
     let rest = &line.text[start..];
-    let (path, value) = rest.split_at(rest.find([':', ' ', '\t', '=']).unwrap_or(rest.len()));
-    let value = value.trim_start_matches([':', ' ', '\t', '=']);
+    let (path, value) = rest.split_at(rest.find([':', ' ', '=']).unwrap_or(rest.len()));
+    let value = value.trim_start_matches([':', ' ', '=']);
     if value.is_empty() || value == "<==" {
         cursor.awaited_file = Some(path.to_owned()).filter(|path| !path.contains(['*', '$']));
         // The line is left to the other readers, because a prompt in it may name the host.
@@ -100,11 +100,7 @@ fn path_start(line: &str) -> Option<usize> {
         return None;
     }
     match line.find("/ports/") {
-        Some(end) => Some(
-            line[..end]
-                .rfind(['/', ' ', '\t'])
-                .map_or(0, |before| before + 1),
-        ),
+        Some(end) => Some(line[..end].rfind(['/', ' ']).map_or(0, |before| before + 1)),
         None => ["infiniband/", "class/net/"]
             .iter()
             .find_map(|class| Some(line.find(class)? + class.len())),

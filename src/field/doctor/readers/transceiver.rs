@@ -3,6 +3,7 @@
 use super::field::{CasedLine, Field, leading_count, normalized, number, set_lane};
 use super::switch_table::set_unused;
 use super::{Cursor, Gauge, Module, Tool, Topic};
+use crate::shared::files::has_comma_in_number;
 
 /// What a module shows when it receives no light, in dBm.
 const DARK_DBM: f64 = -40.0;
@@ -112,6 +113,12 @@ fn row(line: CasedLine, cursor: &mut Cursor) -> Option<()> {
     let port = words.next().filter(|port| {
         !sensors.is_empty() && port.starts_with(char::is_alphabetic) && !port.ends_with(':')
     })?;
+    let has_decimal_comma =
+        |word: &str| has_comma_in_number(word) && word.replace(',', ".").parse::<f64>().is_ok();
+    if words.clone().take(columns).any(has_decimal_comma) {
+        cursor.has_ambiguous_number = true;
+        return Some(());
+    }
     // Signs such as `--` mark the values that are past a limit.
     let cells = words
         .filter(|word| word.contains(char::is_alphanumeric))
