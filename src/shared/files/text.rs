@@ -179,7 +179,12 @@ impl Line<'_> {
     }
 }
 
-pub(super) fn has_comma_in_number(text: &str) -> bool {
+/// The part of a line before any `#`.
+pub(crate) fn uncommented(line: &str) -> &str {
+    line.split_once('#').map_or(line, |(content, _)| content)
+}
+
+pub(crate) fn has_comma_in_number(text: &str) -> bool {
     text.as_bytes()
         .windows(3)
         .any(|three| matches!(three, [b'0'..=b'9', b',', b'0'..=b'9']))

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::attribution::{Attribution, Cause, LostTime, Weight};
+use super::attribution::{Attribution, Cause, LostTime, NOTABLE_SHARE, Weight};
 use super::congestion::LISTED_PORTS;
 use super::{Finding, Nature, some_of, timeouts};
 use crate::shared::sort::CompactSort;
@@ -126,6 +126,11 @@ fn degraded(attribution: &Attribution<'_>) -> Option<Finding> {
 /// The drops that a dead link brings about, wherever they are counted.
 pub(super) const DROPS_OF_DEAD_LINKS: [DropCause; 2] = [DropCause::LinkDown, DropCause::NoRoute];
 
+pub(super) fn dropped_by_dead_links(run: &Analysis) -> u64 {
+    let count = |cause: &DropCause| run.summary.drops.known()?[cause.key()].as_u64();
+    DROPS_OF_DEAD_LINKS.iter().filter_map(count).sum()
+}
+
 /// One end of each link that was down at some time of the run. A run that has stalled waits for ever.
 pub(super) fn dead_links(run: &Analysis) -> Vec<End> {
     let (topology, faults) = (&run.plan.topology, &run.plan.faults);
@@ -151,14 +156,7 @@ fn down(attribution: &Attribution<'_>) -> Option<Finding> {
         let placed = cables.iter().flat_map(|cable| cable.losses.iter().copied());
         placed.chain(unplaced.into_iter().flatten())
     };
-    let count = |cause: DropCause| {
-        run.summary
-            .drops
-            .known()
-            .and_then(|drops| drops[cause.key()].as_u64())
-            .unwrap_or(0)
-    };
-    let dropped: u64 = DROPS_OF_DEAD_LINKS.map(count).iter().sum();
+    let dropped = dropped_by_dead_links(run);
     let weight = timeouts::with_their_wait(attribution, attribution.weigh(all()), dropped);
     let has_failed = matches!(run.summary.outcome, Outcome::Failed | Outcome::Stalled);
     if dropped == 0 && !weight.is_felt && !has_failed {
@@ -168,7 +166,11 @@ fn down(attribution: &Attribution<'_>) -> Option<Finding> {
     dead.sort_by_cached_key(|&end| {
         let drops = [end, topology.port(end).peer].map(|end| run.record.port(end).dropped());
         let place = cables.iter().position(|cable| link(cable.end) == link(end));
+        // Traffic fails of a link that stays down, whatever a brief outage elsewhere has cost.
+        let mut outages = run.plan.faults.outages(end);
+        let is_fatal = has_failed && outages.any(|outage| outage.end > run.summary.end);
         (
+            !is_fatal,
             place.unwrap_or(usize::MAX),
             std::cmp::Reverse(drops[0] + drops[1]),
         )
@@ -176,9 +178,11 @@ fn down(attribution: &Attribution<'_>) -> Option<Finding> {
     let (subject, covered) = subject(run, &dead);
     let mut message = format!("{subject} was down {}", outages(run, dead[0]));
     let sufferers = attribution.sufferers(all());
+    // Compute and other ranks can hide a small delay, so that the job ends no later.
+    let is_clear = weight.job.is_none() || weight.is_notable || weight.delay >= NOTABLE_SHARE;
     let effects = [
         (dropped > 0).then(|| format!("dropped {}", counted(dropped, "packet"))),
-        (!sufferers.is_empty()).then(|| format!("held up {sufferers}")),
+        (is_clear && !sufferers.is_empty()).then(|| format!("held up {sufferers}")),
     ];
     let effects: Vec<_> = effects.into_iter().flatten().collect();
     if !effects.is_empty() {
