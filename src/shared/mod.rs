@@ -12,6 +12,7 @@ pub(crate) mod random;
 #[cfg(feature = "cli")]
 pub(crate) mod report;
 pub(crate) mod routing;
+pub(crate) mod short_queue;
 pub(crate) mod sort;
 pub(crate) mod subnet;
 pub(crate) mod topology;

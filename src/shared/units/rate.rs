@@ -95,6 +95,12 @@ impl ByteTime {
         (8000u64 << Self::FRACTION_BITS) as f64 / self.0 as f64
     }
 
+    /// The time of one byte, if that is a whole number of picoseconds.
+    #[inline]
+    pub fn exact(self) -> Option<Span> {
+        (self.0.trailing_zeros() >= Self::FRACTION_BITS).then(|| self.of(1))
+    }
+
     /// The duration of one packet, rounded up to a picosecond.
     #[inline]
     pub fn of(self, bytes: u32) -> Span {

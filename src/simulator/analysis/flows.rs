@@ -139,14 +139,12 @@ pub(crate) struct FlowResult {
     pub status: FlowStatus,
     /// The flow completion time: from the start until the sender learns of the end.
     pub fct: Option<Span>,
-    /// The time from the start until the destination had all the data.
-    pub delivery: Option<Span>,
     /// The completion time that the flow would have alone on the idle fabric.
     pub ideal: Span,
     /// Whether the flow counts in the statistics: it finished, and did not start during the warm-up.
     pub is_measured: bool,
-    /// Where the time went. All parts are zero unless the flow finished.
-    pub breakdown: Breakdown,
+    /// The part of `ideal` that does not depend on the flow's size.
+    propagation: Span,
 }
 
 impl FlowResult {
@@ -156,21 +154,25 @@ impl FlowResult {
             .finished
             .zip(counters.started)
             .map(|(end, start)| end - start);
-        let breakdown = fct
-            .map(|fct| Breakdown::new(fct, ideal, counters))
-            .unwrap_or_default();
         let is_measured = fct.is_some() && counters.started >= Some(plan.warm_up);
-        let delivery = fct
-            .and(counters.started)
-            .map(|start| counters.last_placed.since(start));
         Self {
             status: FlowStatus::of(plan, record, counters),
             fct,
-            delivery,
             is_measured,
             ideal: ideal.time,
-            breakdown,
+            propagation: ideal.propagation,
         }
+    }
+
+    /// Where the time went. All parts are zero unless the flow finished.
+    pub fn breakdown(&self, counters: &FlowCounters) -> Breakdown {
+        let ideal = packet_engine::Ideal {
+            time: self.ideal,
+            propagation: self.propagation,
+        };
+        self.fct
+            .map(|fct| Breakdown::new(fct, ideal, counters))
+            .unwrap_or_default()
     }
 
     pub fn slowdown(&self) -> Option<f64> {

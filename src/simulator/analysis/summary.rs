@@ -216,12 +216,19 @@ impl Summary {
             finished,
             measured: measured().count(),
         };
-        let mean_part = |part: usize| {
-            measured()
-                .map(|flow| flow.breakdown.parts()[part].as_micros())
-                .sum::<f64>()
-                / counts.measured as f64
+        let with_counters = || {
+            flows
+                .iter()
+                .zip(&record.flows)
+                .filter(|(flow, _)| flow.is_measured)
         };
+        let mut sums = [0.0; Breakdown::NAMES.len()];
+        for (flow, counters) in with_counters() {
+            for (sum, part) in sums.iter_mut().zip(flow.breakdown(counters).parts()) {
+                *sum += part.as_micros();
+            }
+        }
+        let mean_part = |part: usize| sums[part] / counts.measured as f64;
         let name = |node| plan.topology.node(node).name.clone();
         let unfinished = flows
             .iter()
@@ -260,8 +267,10 @@ impl Summary {
                     .collect(),
             ),
             delivery_us: Statistics::of(
-                measured()
-                    .filter_map(|flow| Some(flow.delivery?.as_micros()))
+                with_counters()
+                    .filter_map(|(_, counters)| {
+                        Some(counters.last_placed.since(counters.started?).as_micros())
+                    })
                     .collect(),
             ),
             slowdown: Statistics::of(measured().filter_map(FlowResult::slowdown).collect()),

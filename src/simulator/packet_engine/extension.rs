@@ -294,6 +294,10 @@ impl Extensions {
         let (highest, free) = &mut *lock(&self.store.pool);
         self.free
             .extend(free.drain(free.len().saturating_sub(BATCH)..));
+        // Another node used these last.
+        for &handle in &self.free {
+            prefetch(&self.entry(handle).0[STATE]);
+        }
         self.free.pop().unwrap_or_else(|| {
             *highest += 1;
             let (block, bits) = block_of(*highest);

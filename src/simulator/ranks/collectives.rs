@@ -8,6 +8,7 @@ use super::lane::Lane;
 use super::messenger::{Envelope, Event, Kind, Messenger, OnSent};
 use super::pace::Pace;
 use super::rank::{Need, Sent, Wait};
+use crate::shared::cache::prefetch;
 use crate::shared::units::Time;
 use crate::simulator::workload::collective::{
     Action, Rank, SWITCH, Sharing, Transfer, lane_of, worker_of,
@@ -43,12 +44,14 @@ pub(super) struct Running<'p> {
     pace: Pace,
     /// In ascending order of their numbers.
     lanes: Vec<Lane<'p>>,
+    /// Their numbers again, side by side, so that a search touches no lane.
+    numbers: Vec<u16>,
     unfinished: usize,
 }
 
 impl Running<'_> {
     fn find(&self, lane: u16) -> usize {
-        self.lanes.partition_point(|other| other.number < lane)
+        self.numbers.partition_point(|&other| other < lane)
     }
 }
 
@@ -99,6 +102,7 @@ impl<'p> Collectives<'p> {
             call,
             started,
             pace,
+            numbers: lanes.iter().map(|lane| lane.number).collect(),
             lanes,
             unfinished: count,
         };
@@ -156,6 +160,7 @@ impl<'p> Collectives<'p> {
         let (job, me) = (self.job, self.id.1);
         let running = self.running.get_mut(&tag)?;
         let lane = &mut running.lanes[index];
+        prefetch(lane);
         let mut sender = Sender {
             job,
             call: running.call,

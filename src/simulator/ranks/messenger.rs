@@ -3,13 +3,14 @@
 //! Engines carry only counts of bytes, so what a message's header would say goes ahead of it as an envelope.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
 use super::pace::Timing;
 use super::{Completion, IdlePath, Network, RankConfig};
+use crate::shared::short_queue::ShortQueue;
 use crate::shared::topology::NodeId;
 use crate::shared::units::{Rate, Span, Time};
 use crate::simulator::workload::collective::Rank;
@@ -93,13 +94,13 @@ pub(super) enum Event {
 struct Inbound {
     /// The bytes that have arrived beyond the last whole message.
     arrived: u64,
-    expected: VecDeque<(Envelope, usize)>,
+    expected: ShortQueue<(Envelope, usize)>,
 }
 
 struct Outbound {
     acknowledged: u64,
     /// The messages that are not yet acknowledged, each with the time at which it was posted.
-    unacknowledged: VecDeque<(Envelope, OnSent, Time)>,
+    unacknowledged: ShortQueue<(Envelope, OnSent, Time)>,
     idle_path: IdlePath,
     last_acknowledged: Time,
     lateness: Span,
@@ -260,7 +261,7 @@ impl<'p> Messenger<'p> {
             .connection(message.from, to, message.channel);
         let outbound = self.outbound.entry(flow).or_insert_with(|| Outbound {
             acknowledged: 0,
-            unacknowledged: VecDeque::with_capacity(1),
+            unacknowledged: ShortQueue::default(),
             idle_path: network.idle_path(flow),
             last_acknowledged: Time::ZERO,
             lateness: Span::ZERO,

@@ -73,7 +73,7 @@ pub(crate) fn flows(run: &Analysis, rows: &mut impl Rows) -> io::Result<()> {
                 &counters.notifications,
             ],
         )?;
-        for (index, part) in result.breakdown.parts().into_iter().enumerate() {
+        for (index, part) in result.breakdown(counters).parts().into_iter().enumerate() {
             let is_known = run.has_packets() || index < Breakdown::WITHOUT_PACKETS;
             rows.fields(&[&Micros(result.fct.and(is_known.then_some(part)))])?;
         }

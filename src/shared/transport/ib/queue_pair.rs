@@ -1,7 +1,5 @@
 //! One end of a connection: requester, responder, pacing and the error state.
 
-use std::collections::VecDeque;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +13,7 @@ use crate::shared::congestion::dcqcn::NotificationPoint;
 use crate::shared::congestion::interface::{
     Ack, CongestionController, CongestionReceiver, Data, Header, Loss, LossSignal,
 };
+use crate::shared::short_queue::ShortQueue;
 use crate::shared::units::{Rate, Span, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -112,7 +111,7 @@ pub(crate) struct QueuePair {
     requester: Requester,
     responder: Responder,
     controller: Controller,
-    completions: VecDeque<Completion>,
+    completions: ShortQueue<Completion>,
     window: u64,
     paced_until: Time,
     notification_point: Option<NotificationPoint>,
@@ -133,7 +132,7 @@ impl QueuePair {
             requester: Requester::new(first_psn),
             responder: Responder::new(peer_first_psn),
             controller,
-            completions: VecDeque::new(),
+            completions: ShortQueue::default(),
             window: config.widest_window(),
             paced_until: Time::ZERO,
             notification_point: config.notification_interval.map(NotificationPoint::new),
@@ -420,7 +419,8 @@ impl QueuePair {
         self.gap_timer = None;
         let pending = self.requester.flush() + self.responder.flush();
         let reasons = std::iter::once(failure).chain(std::iter::repeat(Failure::Flushed));
-        self.completions
-            .extend(reasons.take(pending).map(Completion::Failed));
+        for reason in reasons.take(pending) {
+            self.completions.push_back(Completion::Failed(reason));
+        }
     }
 }

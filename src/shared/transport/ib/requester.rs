@@ -1,7 +1,5 @@
 //! The half of a queue pair that sends requests and goes back when they are not acknowledged.
 
-use std::collections::VecDeque;
-
 use super::packet::{PSN_WINDOW, expand_psn, first_sequence, wire_psn};
 use super::reorder::Reorder;
 use super::scoreboard::{Scoreboard, SelectiveNak};
@@ -9,6 +7,7 @@ use super::{
     Atomic, Completion, Config, Failure, Memory, Opcode, Operation, Packet, Place, Position,
     Recovery, Service, Syndrome, WorkRequest,
 };
+use crate::shared::short_queue::ShortQueue;
 use crate::shared::units::{Span, Time};
 
 /// With no more unacknowledged packets than this, selective repeat uses its shorter timeout.
@@ -35,7 +34,7 @@ impl Posted {
 
 #[derive(Clone, Debug)]
 pub(super) struct Requester {
-    posted: VecDeque<Posted>,
+    posted: ShortQueue<Posted>,
     /// The index in `posted` of the request that `next` belongs to.
     cursor: usize,
     /// The oldest sequence number not acknowledged.
@@ -67,7 +66,7 @@ impl Requester {
     pub fn new(first_psn: u32) -> Self {
         let first = first_sequence(first_psn);
         Self {
-            posted: VecDeque::new(),
+            posted: ShortQueue::default(),
             cursor: 0,
             oldest: first,
             next: first,
@@ -99,7 +98,7 @@ impl Requester {
     pub fn flush(&mut self) -> usize {
         self.cursor = 0;
         self.deadline = Time::NEVER;
-        self.posted.drain(..).count()
+        std::mem::take(&mut self.posted).len()
     }
 
     #[inline]
@@ -122,7 +121,7 @@ impl Requester {
         config: &Config,
         now: Time,
         window: u64,
-        done: &mut VecDeque<Completion>,
+        done: &mut ShortQueue<Completion>,
     ) -> (Packet, Place, bool) {
         let Posted {
             request,
@@ -227,7 +226,7 @@ impl Requester {
         now: Time,
         packet: &Packet,
         syndrome: Syndrome,
-        done: &mut VecDeque<Completion>,
+        done: &mut ShortQueue<Completion>,
     ) -> Outcome {
         let sequence = expand_psn(packet.psn, self.oldest);
         let names_restart =
@@ -275,7 +274,7 @@ impl Requester {
         now: Time,
         (mut packet, mut payload): (Packet, u64),
         memory: &mut impl Memory,
-        done: &mut VecDeque<Completion>,
+        done: &mut ShortQueue<Completion>,
     ) -> Outcome {
         let sequence = expand_psn(packet.psn, self.oldest);
         if sequence < self.oldest || sequence >= self.highest {
@@ -343,7 +342,7 @@ impl Requester {
         config: &Config,
         now: Time,
         limit: u64,
-        done: &mut VecDeque<Completion>,
+        done: &mut ShortQueue<Completion>,
     ) -> bool {
         while self.oldest < limit {
             let head = &self.posted[0];
@@ -363,7 +362,7 @@ impl Requester {
         now: Time,
         to: u64,
         completion: Completion,
-        done: &mut VecDeque<Completion>,
+        done: &mut ShortQueue<Completion>,
     ) {
         self.oldest = to;
         self.next = self.next.max(to);

@@ -10,6 +10,7 @@ use super::{
     Atomic, Completion, Config, Failure, Memory, Opcode, Packet, Place, Position, Recovery,
     Service, Syndrome,
 };
+use crate::shared::short_queue::ShortQueue;
 use crate::shared::units::Time;
 
 /// Answers that may be owed at once: more than any adapter's read depth, with room for repeats.
@@ -175,7 +176,7 @@ impl Responder {
         now: Time,
         (mut packet, mut payload): (Packet, u64),
         memory: &mut impl Memory,
-        done: &mut VecDeque<Completion>,
+        done: &mut ShortQueue<Completion>,
     ) -> Result<(), Failure> {
         let sequence = expand_psn(packet.psn, self.expected);
         if sequence != self.expected
@@ -363,7 +364,7 @@ impl Responder {
         packet: &Packet,
         payload: u64,
         memory: &mut impl Memory,
-        done: &mut VecDeque<Completion>,
+        done: &mut ShortQueue<Completion>,
     ) -> Result<(), Syndrome> {
         let (is_send, position) = match (packet.opcode, config.service) {
             (Opcode::Datagram, Service::Ud) => (true, Position::Only),

@@ -138,9 +138,10 @@ fn slowed_flows(attribution: &mut Attribution<'_>) -> Vec<Slowed> {
             continue;
         };
         let until = counters.finished.unwrap_or(run.summary.end).max(from);
-        let parts = result
-            .fct
-            .map_or_else(|| so_far(run, counters, until - from), |_| result.breakdown);
+        let parts = result.fct.map_or_else(
+            || so_far(run, counters, until - from),
+            |_| result.breakdown(counters),
+        );
         let slowed = slowed(run, counters.flow, [from, until], until - from, parts);
         attribution.lost += slowed.lost.time.as_micros();
         if slowed.lost.time > slowed.active.times(NOTABLE_SHARE) {

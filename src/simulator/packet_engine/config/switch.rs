@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::LinksConfig;
 use crate::shared::random::Random;
 use crate::shared::topology::{End, LinkId, NodeId};
+use crate::shared::transport::uet::Mode;
 use crate::shared::units::{ByteTime, Rate, Span, Time};
 use crate::simulator::balancing::{Paths, Properties, Selection};
 use crate::simulator::ingress::Stage;
@@ -27,6 +28,8 @@ pub(in crate::simulator::packet_engine) struct SwitchConfig<'p> {
     pub trim: Trim,
     /// Whether a packet is marked even if it has waited only for the next switch.
     pub marks_victims: bool,
+    /// Whether a packet's path key may be other than its flow.
+    pub has_ordered_contexts: bool,
     pub routes: &'p dyn RouteSource,
     /// Makes this switch hash flows differently from all others.
     pub hash_salt: u64,
@@ -137,6 +140,7 @@ impl<'p> SwitchConfig<'p> {
             },
             trim: fabric.trim,
             marks_victims: fabric.ecn.victims,
+            has_ordered_contexts: fabric.uet.delivery == Mode::Rod,
             routes: plan,
             hash_salt: hash_salt(plan.seed, node),
             selection: fabric

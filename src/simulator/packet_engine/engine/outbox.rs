@@ -61,6 +61,7 @@ impl Outbox {
             Some(Chunk { slots, len }) if *len < CHUNK => {
                 let index = *len;
                 *len += 1;
+                prefetch_index::prefetch_index(&slots[..], (index + 2) % CHUNK);
                 &mut slots[index]
             }
             _ => self.open_chunk(to.node),

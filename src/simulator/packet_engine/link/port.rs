@@ -23,8 +23,9 @@ pub(in crate::simulator::packet_engine) struct Port {
     /// The frames and bytes sent since the run began.
     pub(super) packets: u64,
     pub bytes: u64,
-    /// The far node gets a packet when this many of its bytes have come.
-    handover_bytes: u16,
+    /// The far node gets a packet when this many of its bytes have come. As 16 bits it would be loaded together with
+    /// `backlog`, and wait for the last store to that.
+    handover_bytes: u32,
     /// The queues that hold packets.
     pub(super) backlog: u16,
     /// The queues that a NIC's transports may have data for.
@@ -82,7 +83,11 @@ impl Port {
             peer,
             packets: 0,
             bytes: 0,
-            handover_bytes: if cuts_through { HEADER_BYTES } else { u16::MAX },
+            handover_bytes: if cuts_through {
+                HEADER_BYTES.into()
+            } else {
+                u32::MAX
+            },
             backlog: 0,
             offered: 0,
             blocked: 0,
@@ -127,7 +132,7 @@ impl Port {
     pub(super) fn arrival_time(&self, now: Time, packet: &Packet) -> Time {
         now + (self
             .byte_time
-            .of(packet.bytes.min(self.handover_bytes).into())
+            .of(self.handover_bytes.min(packet.bytes.into()))
             + self.delay)
     }
 }

@@ -6,6 +6,8 @@ use crate::simulator::packet_engine::packet::{BLOCKED_UNIT, Packet};
 const NONE: u32 = u32::MAX;
 /// Packets in a block. Neighbours in a queue lie side by side, so that they can be fetched together.
 const BLOCK: u32 = 8;
+/// Beyond this, a store only doubles.
+const MOST_SPARE_ENTRIES: usize = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub(in crate::simulator::packet_engine) struct Queue {
@@ -131,6 +133,11 @@ impl Store {
 
     #[cold]
     fn grow(&mut self) -> u32 {
+        // Room that is never touched costs nothing, whereas each move to more room touches all of it anew.
+        if self.entries.len() == self.entries.capacity() {
+            self.entries
+                .reserve((7 * self.entries.len()).min(MOST_SPARE_ENTRIES));
+        }
         self.entries.extend(
             [Entry {
                 packet: Packet::BLANK,

@@ -5,6 +5,8 @@
 //! It leaves exactly the state that the events one by one would have left.
 
 use super::Switch;
+use super::adaptive::{Forecast, Load};
+use crate::shared::random::Random;
 use crate::shared::topology::PortId;
 use crate::shared::units::Time;
 use crate::simulator::packet_engine::engine::{Inbox, Outbox, Upcoming};
@@ -12,7 +14,7 @@ use crate::simulator::packet_engine::link::{
     DepartureLog, List, ListedArrival, MarkCandidate, QUEUES,
 };
 use crate::simulator::packet_engine::node::Actor;
-use crate::simulator::packet_engine::packet::Packet;
+use crate::simulator::packet_engine::packet::{Arrival, Packet};
 use crate::simulator::scenario::{CONTROL_QUEUE, Router, path_hash};
 
 /// The bytes of this many packets fit a [`List`].
@@ -82,6 +84,9 @@ pub(in crate::simulator::packet_engine) struct Batch {
     /// The bytes that came, by input and queue. It is empty if data is lossy, and so not booked to its input.
     arrived: Vec<u64>,
     listed: Vec<ListedArrival>,
+    loads: Vec<Load>,
+    /// The switch's random stream as adaptive routing has left it, which counts only if the batch is run.
+    random: Option<Random>,
     departures: Departures,
     mark_order: Vec<(u64, u32)>,
     /// Only the fullest switch is reported, so a peak that cannot exceed this one is not worked out.
@@ -96,7 +101,6 @@ impl Switch<'_> {
             links,
             features,
             bridge,
-            adaptive,
             balancer,
             cut_through,
             inputs,
@@ -116,6 +120,8 @@ impl Switch<'_> {
             route_cursor: _,
             // A batch reads these, or keeps them up to date.
             node: _,
+            adaptive: _,
+            has_ordered_contexts: _,
             hosts: _,
             thresholds: _,
             random: _,
@@ -133,7 +139,6 @@ impl Switch<'_> {
         links.are_plain()
             && features.is_empty()
             && bridge.is_none()
-            && adaptive.is_none()
             && balancer.is_none()
             && cut_through.is_none()
             && inputs.is_none()
@@ -170,7 +175,7 @@ impl Switch<'_> {
                 continue;
             };
             let (stretch, rest) = inbox.split_at(bin_end.min(inbox.end));
-            if !self.list_arrivals(&stretch, batch) || !self.has_room(batch) {
+            if !self.list_arrivals(&stretch, first, batch) || !self.has_room(batch) {
                 break;
             }
             self.run_ports(&stretch, first, &mut upcoming, batch, out);
@@ -181,22 +186,25 @@ impl Switch<'_> {
         inbox
     }
 
-    /// Puts each arrival on the list of its queue. False if one is a link's own frame or has no route.
+    /// Puts each arrival on the list of its queue. False if one is a link's own frame or cannot be routed ahead of time.
     #[inline(never)]
-    fn list_arrivals(&self, inbox: &Inbox<'_>, batch: &mut Batch) -> bool {
+    fn list_arrivals(&self, inbox: &Inbox<'_>, first: Time, batch: &mut Batch) -> bool {
         let slots = self.links.ports.len() * QUEUES;
         refill(
             &mut batch.arrived,
             if self.data_is_lossless() { slots } else { 0 },
         );
         let is_routed = match self.routes.at(self.node) {
-            Router::Shortest(hops) => batch.route(*inbox, |packet| {
-                hops.pick(
-                    packet.destination,
-                    path_hash(self.hash_salt, packet.path_key(), packet.entropy),
-                )
-            }),
-            Router::Tables(..) => batch.route(*inbox, |packet| self.hashed(packet)),
+            _ if self.adaptive.is_some() => self.route_adaptively(inbox, first, batch),
+            Router::Shortest(hops) if !self.has_ordered_contexts => {
+                batch.route(*inbox, |Arrival { packet, .. }| {
+                    hops.pick(
+                        packet.destination,
+                        path_hash(self.hash_salt, packet.flow, packet.entropy),
+                    )
+                })
+            }
+            _ => batch.route(*inbox, |arrival| self.hashed(&arrival.packet)),
         };
         if !is_routed {
             return false;
@@ -216,6 +224,23 @@ impl Switch<'_> {
             );
         }
         true
+    }
+
+    #[inline(never)]
+    fn route_adaptively(&self, inbox: &Inbox<'_>, first: Time, batch: &mut Batch) -> bool {
+        let mut loads = std::mem::take(&mut batch.loads);
+        let forecast = self
+            .adaptive
+            .and_then(|adaptive| Forecast::new(adaptive, self, first, &mut loads));
+        let random = forecast.and_then(|mut forecast| {
+            let is_routed = batch.route(*inbox, |Arrival { packet, time }| {
+                forecast.route(*time, self.choices(packet.destination), packet.bytes)
+            });
+            (is_routed && !forecast.may_mark).then_some(forecast.random)
+        });
+        batch.loads = loads;
+        batch.random = random;
+        batch.random.is_some()
     }
 
     /// Whether every arrival would be admitted even if nothing left.
@@ -258,6 +283,11 @@ impl Switch<'_> {
         out: &mut Outbox,
     ) {
         self.links.prefetch_backlog(0);
+        if self.adaptive.is_some()
+            && let Some(random) = batch.random.take()
+        {
+            self.random = random;
+        }
         let departures = &mut batch.departures;
         departures.log.clear();
         refill(&mut departures.bytes, batch.arrived.len());
@@ -333,18 +363,23 @@ impl Switch<'_> {
 impl Batch {
     /// Routes each arrival. Until the lists are linked, an entry's `rest` holds its own queue and size.
     #[inline(always)]
-    fn route(&mut self, inbox: Inbox<'_>, output_of: impl Fn(&Packet) -> Option<PortId>) -> bool {
+    fn route(
+        &mut self,
+        inbox: Inbox<'_>,
+        mut output_of: impl FnMut(&Arrival) -> Option<PortId>,
+    ) -> bool {
         if self.listed.len() <= inbox.keys.len() {
             self.listed
                 .resize(inbox.keys.len() + 1, ListedArrival::LAST);
         }
         let arrived = &mut self.arrived[..];
         for (&key, entry) in inbox.keys.iter().zip(&mut self.listed[1..]) {
-            let packet = &inbox.get(key).packet;
+            let arrival = inbox.get(key);
+            let packet = &arrival.packet;
             if !packet.is_forwarded() {
                 return false;
             }
-            let Some(output) = output_of(packet) else {
+            let Some(output) = output_of(arrival) else {
                 return false;
             };
             *entry = ListedArrival {

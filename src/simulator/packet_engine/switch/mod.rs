@@ -60,6 +60,7 @@ pub(super) struct Switch<'p> {
     routes: &'p Routes,
     route_cursor: RouteCursor,
     hash_salt: u64,
+    has_ordered_contexts: bool,
 
     buffer: Buffer,
     buffer_mode: BufferMode,
@@ -138,6 +139,7 @@ impl<'p> Switch<'p> {
             routes,
             route_cursor,
             hash_salt: config.hash_salt,
+            has_ordered_contexts: config.has_ordered_contexts,
             buffer: Buffer::new(&config.buffer, ports, lanes),
             buffer_mode: config.buffer.mode,
             has_credits: links.ports.iter().any(|port| port.credits.is_some()),

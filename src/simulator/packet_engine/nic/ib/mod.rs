@@ -11,6 +11,7 @@ use std::collections::{BinaryHeap, VecDeque};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
+use smallvec::SmallVec;
 
 pub(crate) use header::IbHeader;
 pub(super) use header::shape;
@@ -529,7 +530,7 @@ impl Transport for Connections {
 
     fn prefetch_for(&self, inbox: &Inbox<'_>) {
         if self.slots.len() > CACHED_CONNECTIONS {
-            let slots = inbox
+            let arriving = inbox
                 .keys
                 .iter()
                 .filter_map(|&key| self.slot_of.get(&inbox.get(key).packet.flow));
@@ -538,9 +539,17 @@ impl Transport for Connections {
                 .iter()
                 .take(CACHED_CONNECTIONS)
                 .map(|(_, slot, _)| slot);
-            slots
-                .chain(sending)
-                .filter_map(|&slot| self.slots.get(slot as usize))
+            let mut slots: SmallVec<[u32; 4 * CACHED_CONNECTIONS]> =
+                arriving.chain(sending).copied().collect();
+            slots.dedup();
+            let connections = || {
+                slots
+                    .iter()
+                    .filter_map(|&slot| self.slots.get(slot as usize))
+            };
+            connections().for_each(prefetch);
+            connections()
+                .filter_map(|connection| connection.stream.as_deref())
                 .for_each(prefetch);
         }
     }

@@ -1,9 +1,10 @@
 //! A job's connection: messages without end, as one run of bytes that is dealt to the queue pairs in stripes.
 
-use std::collections::VecDeque;
+use smallvec::{SmallVec, smallvec};
 
 use super::Shares;
 use super::header::at;
+use crate::shared::short_queue::ShortQueue;
 use crate::shared::transport::ib::{Operation, WorkRequest};
 
 const STRIPE: u64 = 64 << 10;
@@ -13,11 +14,11 @@ struct Lane {
     /// Offsets among this queue pair's own bytes: posted, and then acknowledged or placed.
     posted: u64,
     done: u64,
-    lengths: VecDeque<u32>,
+    lengths: ShortQueue<u32>,
 }
 
 pub(super) struct Stream {
-    lanes: Vec<Lane>,
+    lanes: SmallVec<[Lane; 1]>,
     posted: u64,
     in_order: u64,
 }
@@ -25,7 +26,7 @@ pub(super) struct Stream {
 impl Stream {
     pub fn new(pairs: u64) -> Self {
         Self {
-            lanes: vec![Lane::default(); pairs as usize],
+            lanes: smallvec![Lane::default(); pairs as usize],
             posted: 0,
             in_order: 0,
         }
