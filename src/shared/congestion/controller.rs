@@ -2,6 +2,7 @@
 
 use super::dcqcn::Dcqcn;
 use super::interface::{Ack, CongestionController, Header, Limit, Loss};
+use crate::shared::units::Time;
 
 /// Any [`CongestionController`]. RoCE's default is held in place, which saves a cache miss for each packet.
 #[derive(Debug)]
@@ -14,6 +15,16 @@ pub(crate) enum Controller {
 impl Controller {
     pub fn boxed(controller: impl CongestionController + 'static) -> Self {
         Self::Boxed(Box::new(controller))
+    }
+
+    /// True only if asking for the limit would give none, and change nothing. It saves converting the time.
+    #[inline(always)]
+    pub fn is_surely_unlimited(&self, now: Time) -> bool {
+        match self {
+            Self::LineRate => true,
+            Self::Dcqcn(dcqcn) => dcqcn.is_at_rest(now),
+            Self::Boxed(_) => false,
+        }
     }
 }
 

@@ -118,6 +118,12 @@ impl Routes {
         self.weighted.as_ref().or(self.shortest.as_ref())
     }
 
+    /// Whether [`Self::port`] picks evenly among [`Self::choices`].
+    #[inline(always)]
+    pub fn hashes_over_choices(&self) -> bool {
+        self.tables.is_none() && self.weighted.is_none()
+    }
+
     pub fn tree(&self) -> Option<&SpanningTree> {
         self.tree.as_ref()
     }

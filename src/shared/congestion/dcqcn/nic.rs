@@ -27,6 +27,12 @@ pub(crate) struct Dcqcn {
 }
 
 impl Dcqcn {
+    /// Whether it sends at line rate, with no change due by `now`.
+    #[inline(always)]
+    pub fn is_at_rest(&self, now: Time) -> bool {
+        self.rate >= self.line && now < self.decrease_due.min(self.increase_due)
+    }
+
     pub fn new(settings: Settings, line: Rate) -> Self {
         let line = line.0 as f64;
         Self {

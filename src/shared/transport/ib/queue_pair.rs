@@ -142,6 +142,12 @@ impl QueuePair {
         }
     }
 
+    /// Starts to load the request that the next packet will come from.
+    #[inline]
+    pub fn prefetch_request(&self) {
+        self.requester.prefetch_request();
+    }
+
     pub fn config(&self) -> &Config {
         &self.config
     }
@@ -294,6 +300,10 @@ impl QueuePair {
     #[inline]
     fn follow_controller(&mut self, now: Time) -> Option<Rate> {
         let config = &self.config;
+        if self.controller.is_surely_unlimited(now) {
+            self.window = config.widest_window();
+            return None;
+        }
         let limit = self.controller.limit(now.as_micros());
         let rate = limit.pace();
         let bytes = limit.window_bytes.map(|bytes| bytes as u64);

@@ -7,6 +7,7 @@ use super::{
     Atomic, Completion, Config, Failure, Memory, Opcode, Operation, Packet, Place, Position,
     Recovery, Service, Syndrome, WorkRequest,
 };
+use crate::shared::cache::prefetch;
 use crate::shared::short_queue::ShortQueue;
 use crate::shared::units::{Span, Time};
 
@@ -99,6 +100,13 @@ impl Requester {
         self.cursor = 0;
         self.deadline = Time::NEVER;
         std::mem::take(&mut self.posted).len()
+    }
+
+    #[inline]
+    pub fn prefetch_request(&self) {
+        if self.cursor > 0 {
+            self.posted.get(self.cursor).into_iter().for_each(prefetch);
+        }
     }
 
     #[inline]

@@ -34,12 +34,15 @@ struct Lane {
 #[repr(C, align(64))]
 pub(in crate::simulator::packet_engine) struct Credits {
     pub(super) due: Time,
-    wait: Span,
-    block_bits: u32,
+    /// The updates sent since the run began.
+    pub(super) frames: u64,
+    /// The picoseconds after which freed blocks are announced, however few they are.
+    wait: u32,
     capacity: u32,
-    /// A lane may start a packet while it has credit for the largest.
-    largest_packet: u32,
     batch: u32,
+    /// A lane may start a packet while it has credit for the largest.
+    largest_packet: u16,
+    block_bits: u8,
     /// Lanes whose update is to be sent now, and those whose update is due at `due`.
     pub(super) owed: u16,
     pending: u16,
@@ -62,11 +65,12 @@ impl Credits {
         Box::new(Self {
             first: lane,
             others: vec![lane; queues - 2].into(),
-            block_bits: block.ilog2(),
+            block_bits: block.ilog2() as u8,
+            frames: 0,
             capacity: (config.own_buffer / block) as u32,
-            largest_packet: config.largest_frame.div_ceil(block) as u32,
+            largest_packet: config.largest_frame.div_ceil(block) as u16,
             batch: (batch / block).min(rate.bytes_in(LONGEST_WAIT) / block) as u32,
-            wait: rate.time_for(2 * batch).min(LONGEST_WAIT),
+            wait: rate.time_for(2 * batch).min(LONGEST_WAIT).0 as u32,
             refresh: config.refresh,
             lost_updates: 0,
             owed: 0,
@@ -149,7 +153,7 @@ impl Credits {
         }
         let is_new = self.pending >> queue & 1 == 0;
         if is_new {
-            self.announce_by(now + self.wait, queue);
+            self.announce_by(now + Span(self.wait.into()), queue);
         }
         is_new
     }
@@ -200,6 +204,7 @@ impl Credits {
 
     /// Real links repeat their totals all the time. Only the repeat after a loss changes anything, so only it is sent.
     pub(super) fn on_update_sent(&mut self, now: Time, queue: u8, is_lost: bool) {
+        self.frames += 1;
         self.lost_updates = if is_lost {
             self.lost_updates.saturating_add(1)
         } else {
@@ -225,7 +230,7 @@ impl Credits {
     #[inline]
     fn review(&mut self, queue: u8) {
         let lane = self.totals(queue);
-        let is_starved = lane.limit.wrapping_sub(lane.consumed) < self.largest_packet;
+        let is_starved = lane.limit.wrapping_sub(lane.consumed) < self.largest_packet.into();
         self.starved = self.starved & !(1 << queue) | u16::from(is_starved) << queue;
     }
 }

@@ -213,7 +213,6 @@ impl Links<'_> {
             .as_mut()
             .is_some_and(|link| link.damage(now, CREDIT_BYTES, true).is_some());
         credits.on_update_sent(now, queue, is_lost);
-        self.counters[usize::from(id)].credit_frames += 1;
         self.occupy(now, id, CREDIT_BYTES);
         let frame = Packet::new(body, 0, 0, CREDIT_BYTES, queue, 0);
         self.tap(now, id, &frame);

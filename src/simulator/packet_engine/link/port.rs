@@ -12,6 +12,9 @@ use crate::simulator::packet_engine::packet::Packet;
 pub(in crate::simulator::packet_engine) const HEADER_BYTES: u16 = 64;
 
 /// The fields that every packet touches come first, in one cache line. Sets of queues are bit masks.
+///
+/// `backlog` and `offered` change often, and lie in the upper half of a 32-bit word whose lower half is no `u16`. The
+/// compiler would otherwise load them as 32 bits, and each such load would wait for the last store to finish.
 #[derive(Debug)]
 #[repr(C, align(64))]
 pub(in crate::simulator::packet_engine) struct Port {
@@ -23,23 +26,22 @@ pub(in crate::simulator::packet_engine) struct Port {
     /// The frames and bytes sent since the run began.
     pub(super) packets: u64,
     pub bytes: u64,
-    /// The far node gets a packet when this many of its bytes have come. As 16 bits it would be loaded together with
-    /// `backlog`, and wait for the last store to that.
-    handover_bytes: u32,
-    /// The queues that hold packets.
-    pub(super) backlog: u16,
-    /// The queues that a NIC's transports may have data for.
-    pub offered: u16,
+    /// The far node gets a packet when this many of its bytes have come.
+    handover_bytes: u16,
     /// The queues that may not send, because of a pause, a want of credits or a shaper.
     pub blocked: u16,
     pub is_up: bool,
     pub(super) was_ever_blocked: bool,
-    /// Whether a pause or credit frame is waiting to be sent.
-    pub(super) owes_frame: bool,
+    /// The queues that hold packets.
+    pub(super) backlog: u16,
     /// Whether sending takes more than the wire and its credits: loss, a policy, a capture or a monitor.
     pub(super) has_extras: bool,
     /// Whether a pause of this port will expire, or this port must refresh one.
     pub(super) has_pause_timer: bool,
+    /// The queues that a NIC's transports may have data for.
+    pub offered: u16,
+    /// Whether a pause or credit frame is waiting to be sent.
+    pub(super) owes_frame: bool,
     pub queued_bytes: u64,
     /// The most bytes queued since the timeline's last sample.
     pub(super) peak_bytes: u64,
@@ -83,11 +85,7 @@ impl Port {
             peer,
             packets: 0,
             bytes: 0,
-            handover_bytes: if cuts_through {
-                HEADER_BYTES.into()
-            } else {
-                u32::MAX
-            },
+            handover_bytes: if cuts_through { HEADER_BYTES } else { u16::MAX },
             backlog: 0,
             offered: 0,
             blocked: 0,
@@ -132,7 +130,7 @@ impl Port {
     pub(super) fn arrival_time(&self, now: Time, packet: &Packet) -> Time {
         now + (self
             .byte_time
-            .of(self.handover_bytes.min(packet.bytes.into()))
+            .of(packet.bytes.min(self.handover_bytes).into())
             + self.delay)
     }
 }

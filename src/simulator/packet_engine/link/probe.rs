@@ -250,6 +250,7 @@ impl Links<'_> {
                 .taken
                 .get(usize::from(id))
                 .map_or(0, |(.., peak)| *peak);
+            counters.credit_frames = port.credits.as_ref().map_or(0, |credits| credits.frames);
             counters.packets = port.packets;
             counters.bytes = port.bytes;
             counters.waiting = Span(port.waiting.wrapping_add(end.0.wrapping_mul(queued as u64)));

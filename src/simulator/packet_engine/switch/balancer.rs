@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::Switch;
-use crate::shared::random::Random;
+use crate::shared::random::{Random, reduce};
 use crate::shared::topology::{NodeId, PortId};
 use crate::shared::units::{Span, Time};
 use crate::simulator::balancing::{
@@ -58,8 +58,10 @@ struct Call<'s, 'p> {
     switch: &'s mut Switch<'p>,
     out: &'s mut Outbox,
     now: Time,
-    /// The packet that has arrived, until the scheme forwards or holds it.
-    packet: Option<Packet>,
+    /// The packet that has arrived. It is changed and sent from here, because a copy would have to wait for each change.
+    packet: Packet,
+    /// Whether there is such a packet, and the scheme has yet to forward or hold it.
+    has_packet: bool,
     /// The ports that start a shortest path for that packet.
     choices: &'p [PortId],
 }
@@ -74,6 +76,7 @@ impl<'p> Switch<'p> {
         let is_last_hop = choices.first().is_none_or(|&port| self.faces_host(port));
         let mut call = Call {
             choices,
+            packet: *packet,
             ..Call::new(self, out, now)
         };
         if let Body::Balancer(message) = packet.body {
@@ -97,9 +100,9 @@ impl<'p> Switch<'p> {
             is_first_hop: call.switch.faces_host(packet.port),
             is_last_hop,
         };
-        call.packet = Some(*packet);
+        call.has_packet = true;
         call.run(|scheme, view| scheme.on_packet(view, &arrival));
-        if call.packet.is_some() {
+        if call.has_packet {
             call.forward(call.next_port());
         }
     }
@@ -135,7 +138,8 @@ impl<'s, 'p> Call<'s, 'p> {
             switch,
             out,
             now,
-            packet: None,
+            packet: Packet::BLANK,
+            has_packet: false,
             choices: &[],
         }
     }
@@ -144,7 +148,7 @@ impl<'s, 'p> Call<'s, 'p> {
     fn inject(&mut self, message: Message, destination: NodeId) -> Packet {
         self.switch.injected += 1;
         // ECMP hashes the message as it would a reply to the packet.
-        let flow = self.packet.map_or(0, |packet| packet.flow);
+        let flow = if self.has_packet { self.packet.flow } else { 0 };
         let bytes = self.balancer().message_bytes;
         Packet::new(
             Body::Balancer(message),
@@ -186,25 +190,30 @@ impl<'s, 'p> Call<'s, 'p> {
         self.switch.balancer.as_mut().expect(HAS_BALANCER)
     }
 
+    #[inline(always)]
     fn packet(&self) -> &Packet {
-        self.packet.as_ref().expect(NO_PACKET)
+        assert!(self.has_packet, "{NO_PACKET}");
+        &self.packet
     }
 
-    /// Takes the packet to send it on, with this switch's digit removed from its path.
+    /// Readies the packet to go on, with this switch's digit removed from its path.
     #[inline(always)]
-    fn take_packet(&mut self) -> Packet {
-        let mut packet = self.packet.take().expect(NO_PACKET);
-        if packet.is(Packet::SOURCE_ROUTED) {
-            packet.entropy = rest_of_path(self.choices, packet.entropy);
+    fn take_packet(&mut self) {
+        if self.packet().is(Packet::SOURCE_ROUTED) {
+            self.packet.entropy = rest_of_path(self.choices, self.packet.entropy);
         }
-        packet
+        self.has_packet = false;
     }
 }
 
 impl<'a, 'p: 'a> Datapath<'a> for Call<'_, 'p> {
     fn port(&self, id: PortId) -> Port {
         let port = self.switch.links.port(id);
-        let queues = self.packet.map_or(u16::MAX, |packet| 1 << packet.queue);
+        let queues = if self.has_packet {
+            1 << self.packet.queue
+        } else {
+            u16::MAX
+        };
         Port {
             number: self.balancer().port_numbers[usize::from(id)],
             rate_gbps: port.byte_time.as_gbps(),
@@ -242,8 +251,16 @@ impl<'a, 'p: 'a> Datapath<'a> for Call<'_, 'p> {
         &mut self.switch.random
     }
 
+    #[inline(always)]
     fn ecmp_port(&self) -> Option<PortId> {
-        self.switch.hashed(self.packet())
+        let packet = self.packet();
+        match self.choices {
+            _ if !self.switch.routes.hashes_over_choices() => self.switch.hashed(packet),
+            [only] => Some(*only),
+            choices => choices
+                .get(reduce(self.switch.hash(packet), choices.len() as u64) as usize)
+                .copied(),
+        }
     }
 
     fn next_port(&self) -> Option<PortId> {
@@ -251,7 +268,7 @@ impl<'a, 'p: 'a> Datapath<'a> for Call<'_, 'p> {
         if packet.is(Packet::SOURCE_ROUTED) {
             first_port(self.choices, packet.entropy)
         } else {
-            self.switch.hashed(packet)
+            self.ecmp_port()
         }
     }
 
@@ -260,9 +277,9 @@ impl<'a, 'p: 'a> Datapath<'a> for Call<'_, 'p> {
             self.balancer().properties.chooses_paths,
             "a balancer that sets paths must say so in its `properties`"
         );
-        let packet = self.packet.as_mut().expect(NO_PACKET);
-        packet.entropy = path;
-        packet.flags |= Packet::SOURCE_ROUTED;
+        assert!(self.has_packet, "{NO_PACKET}");
+        self.packet.entropy = path;
+        self.packet.flags |= Packet::SOURCE_ROUTED;
     }
 
     fn header(&self) -> Option<Header> {
@@ -270,21 +287,21 @@ impl<'a, 'p: 'a> Datapath<'a> for Call<'_, 'p> {
     }
 
     fn set_header(&mut self, header: Option<Header>) {
-        let packet = self.packet.as_mut().expect(NO_PACKET);
+        assert!(self.has_packet, "{NO_PACKET}");
         self.switch
             .links
             .extensions
-            .attach(packet)
+            .attach(&mut self.packet)
             .set_balancer(header);
     }
 
     fn forward(&mut self, port: Option<PortId>) -> Time {
-        let packet = self.take_packet();
+        self.take_packet();
         assert!(
             port.is_none_or(|port| usize::from(port) < self.switch.hosts.len()),
             "the switch has no such port"
         );
-        self.switch.dispatch(self.now, &packet, port, self.out)
+        self.switch.dispatch(self.now, &self.packet, port, self.out)
     }
 
     fn hold(&mut self, queue: u64, port: PortId) {
@@ -292,7 +309,8 @@ impl<'a, 'p: 'a> Datapath<'a> for Call<'_, 'p> {
             self.balancer().properties.holds_packets,
             "a balancer that holds packets must say so in its `properties`"
         );
-        let mut packet = self.take_packet();
+        self.take_packet();
+        let mut packet = self.packet;
         packet.flags |= Packet::HELD_BY_BALANCER;
         self.switch.parked += 1;
         self.switch.count_queued(&packet);

@@ -30,11 +30,18 @@ impl<'p> Switch<'p> {
     /// The port that ECMP or the forwarding table gives.
     #[inline(always)]
     pub(super) fn hashed(&self, packet: &Packet) -> Option<PortId> {
-        self.routes.port(
-            self.node,
-            packet.destination,
-            path_hash(self.hash_salt, packet.path_key(), packet.entropy),
-        )
+        self.routes
+            .port(self.node, packet.destination, self.hash(packet))
+    }
+
+    #[inline(always)]
+    pub(super) fn hash(&self, packet: &Packet) -> u64 {
+        let key = if self.has_ordered_contexts {
+            packet.path_key()
+        } else {
+            packet.flow
+        };
+        path_hash(self.hash_salt, key, packet.entropy)
     }
 
     /// Hands a packet that has just arrived to the admission stage, and says when it gets there.

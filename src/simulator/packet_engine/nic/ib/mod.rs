@@ -548,9 +548,10 @@ impl Transport for Connections {
                     .filter_map(|&slot| self.slots.get(slot as usize))
             };
             connections().for_each(prefetch);
-            connections()
-                .filter_map(|connection| connection.stream.as_deref())
-                .for_each(prefetch);
+            for connection in connections() {
+                connection.stream.as_deref().into_iter().for_each(prefetch);
+                connection.shares.first.pair.prefetch_request();
+            }
         }
     }
 
