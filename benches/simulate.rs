@@ -1,6 +1,7 @@
 //! Times the `rdmalab` command, with its default outputs: `cargo bench [-- NAME]`.
 //!
-//! With `RDMALAB_REFERENCE` set, the inputs of ns-3 and htsim are timed too.
+//! With `RDMALAB_REFERENCE` set, the inputs of ns-3 and htsim are timed too. The last two columns are what `rdmalab check`
+//! expects, over what was measured.
 
 use std::error::Error;
 use std::path::Path;
@@ -14,7 +15,7 @@ const REPEATS: usize = 5;
 const ENOUGH_SECONDS: f64 = 20.0;
 
 /// A title, and the arguments after `run`.
-const OWN_CASES: [(&str, &str); 9] = [
+const OWN_CASES: [(&str, &str); 15] = [
     ("RoCE, 1,024 hosts", "permutation-1024 --threads 1"),
     (
         "RoCE, 1,024 hosts, 2 threads",
@@ -27,6 +28,28 @@ const OWN_CASES: [(&str, &str); 9] = [
     (
         "Ultra Ethernet, 1,024 hosts",
         "permutation-1024 --set fabric.kind=ultra-ethernet --threads 1",
+    ),
+    (
+        "Adaptive routing, 1,024 hosts",
+        "permutation-1024 --set fabric.load_balancing=adaptive --threads 1",
+    ),
+    (
+        "HPCC, 1,024 hosts",
+        "permutation-1024 --set fabric.congestion_control=hpcc --threads 1",
+    ),
+    ("GPU all-to-all", "all-to-all.toml --threads 1"),
+    (
+        "GPU all-to-all without PXN",
+        "all-to-all.toml --set traffic.0.pxn=false --threads 1",
+    ),
+    (
+        "80% load, ECMP",
+        "caver --set topology.hosts=32 --set topology.k=4 --set warm_up=0s --set traffic.0.duration=5ms \
+         --set fabric.load_balancing=ecmp --threads 1",
+    ),
+    (
+        "80% load, CAVER",
+        "caver --set topology.hosts=32 --set topology.k=4 --set warm_up=0s --set traffic.0.duration=5ms --threads 1",
     ),
     (
         "RoCE, 8,192 hosts",
@@ -49,6 +72,12 @@ const OWN_CASES: [(&str, &str); 9] = [
         "incast --set traffic.0.senders=8 --set topology.hosts=128000",
     ),
 ];
+
+/// It needs 20 GB, so it runs only when it is named.
+const MILLION_CASE: (&str, &str) = (
+    "million",
+    "permutation-1024 --set topology.hosts=1024000 --set traffic.0.size=256KB",
+);
 
 /// A title, and the arguments after `run`. Each step also runs with `UNEVEN`.
 const FLOW_LEVEL_CASES: [(&str, &str); 6] = [
@@ -174,7 +203,18 @@ fn measure(folder: &Path, title: &str, arguments: &str) -> Fallible<(f64, f64)> 
             format!("{:.0}", cpu * 1e9 / hops),
         ]
     });
-    println!("{title:<30} {millions:>9} {wall:>8.3} {cpu:>8.3} {each:>11} {megabytes:>8.0}");
+    let scenario = arguments.split(" --threads").next().unwrap_or_default();
+    let mut check = rdmalab(folder, &format!("check {scenario} --json"));
+    let checked: serde_json::Value =
+        serde_json::from_slice(&check.stdout(Stdio::piped()).output()?.stdout)?;
+    let expected = |key: &str| checked["estimate"][key].as_f64().unwrap_or(f64::NAN);
+    let (time, memory) = (
+        expected("cpu_seconds") / cpu,
+        expected("memory_bytes") / peak as f64,
+    );
+    println!(
+        "{title:<30} {millions:>9} {wall:>8.3} {cpu:>8.3} {each:>11} {megabytes:>8.0} {time:>10.2} {memory:>10.2}"
+    );
     Ok((hops.unwrap_or(0.0), cpu))
 }
 
@@ -184,24 +224,28 @@ fn main() -> Fallible<()> {
         .find(|argument| !argument.starts_with('-'))
         .unwrap_or_default();
     let folder = tempfile::tempdir()?;
-    std::fs::write(
-        folder.path().join("far-link.toml"),
-        include_str!("far-link.toml"),
-    )?;
-    std::fs::write(
-        folder.path().join("experts.toml"),
-        include_str!("experts.toml"),
-    )?;
-    std::fs::write(folder.path().join("dense.toml"), include_str!("dense.toml"))?;
+    for (name, text) in [
+        ("all-to-all.toml", include_str!("all-to-all.toml")),
+        ("dense.toml", include_str!("dense.toml")),
+        ("experts.toml", include_str!("experts.toml")),
+        ("far-link.toml", include_str!("far-link.toml")),
+    ] {
+        std::fs::write(folder.path().join(name), text)?;
+    }
     println!(
-        "{:<30} {:>9} {:>8} {:>8} {:>11} {:>8}",
+        "{:<30} {:>9} {:>8} {:>8} {:>11} {:>8} {:>10} {:>10}",
         format!("Medians of up to {REPEATS} runs"),
         "M hops",
         "wall s",
         "CPU s",
         "CPU ns/hop",
-        "peak MB"
+        "peak MB",
+        "check CPU",
+        "check MB"
     );
+    if filter == MILLION_CASE.0 {
+        measure(folder.path(), MILLION_CASE.0, MILLION_CASE.1)?;
+    }
     for (title, arguments) in OWN_CASES
         .into_iter()
         .filter(|(title, _)| title.contains(&filter))
@@ -254,14 +298,14 @@ fn main() -> Fallible<()> {
         }
         // htsim's figures were recorded with oblivious spraying, not its default.
         let scheme = if title.starts_with("htsim") {
-            "spray"
+            " --set fabric.load_balancing=spray"
         } else {
-            "ecmp"
+            ""
         };
         measure(
             folder.path(),
             title,
-            &format!("peer.toml --threads 1 --set fabric.load_balancing={scheme}"),
+            &format!("peer.toml{scheme} --threads 1"),
         )?;
     }
     Ok(())

@@ -15,7 +15,6 @@ use crate::shared::topology::NodeId;
 use crate::shared::units::Time;
 use crate::simulator::ranks::Gpu;
 use crate::simulator::scenario::Plan;
-use crate::simulator::scenario::fabric::SwitchChoice;
 use crate::simulator::workload::FlowId;
 use crate::simulator::workload::collective::Rank;
 
@@ -73,10 +72,7 @@ impl<'p> Builder<'p> {
         }
         // Balancers may have timers, and captures and monitors report on idle ports too.
         let is_lazy = is_lazy
-            && matches!(
-                plan.fabric.switch_choice,
-                SwitchChoice::Hash | SwitchChoice::Static | SwitchChoice::Adaptive
-            )
+            && !plan.fabric.switch_choice.is_balancer()
             && plan.captures.is_empty()
             && plan.monitors.is_empty();
         let node = |node: NodeId| {

@@ -140,3 +140,10 @@ fn idle_keys(fabric: &Fabric, _: &Usage<'_>, idle: &mut IdleKeys) {
         "load_balancing is not `static`",
     );
 }
+
+impl SwitchChoice {
+    /// Whether switches run a load balancer, and not a choice that is built into them.
+    pub fn is_balancer(self) -> bool {
+        !matches!(self, Self::Hash | Self::Static | Self::Adaptive)
+    }
+}
