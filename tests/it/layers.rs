@@ -3,12 +3,13 @@
 use std::path::Path;
 
 /// What every module may use.
-const BASE: [&str; 7] = [
+const BASE: [&str; 8] = [
     "shared::cache",
     "shared::error",
     "shared::files",
     "shared::keys",
     "shared::random",
+    "shared::short_queue",
     "shared::sort",
     "shared::units",
 ];

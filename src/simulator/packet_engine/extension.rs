@@ -330,7 +330,7 @@ mod tests {
                 extension.add_hop(2, end, Time(n), 400.0, [(1 << 47) + n, (1 << 39) + hop]);
             }
         }
-        for (packet, n) in packets.iter().zip(0..) {
+        for (packet, n) in packets.iter().zip(0u64..) {
             let copy = extensions.duplicate(packet);
             let extension = extensions.of(&copy).unwrap();
             assert_eq!(extension.balancer(), Some([n; 5]));
@@ -344,7 +344,7 @@ mod tests {
                 (Some(Time(n)), [7, 3])
             );
             assert_eq!(extension.controller(), [n, 1]);
-            let hop = |hop| Hop {
+            let hop = |hop: u64| Hop {
                 port: u64::from(end.node) << 16 | 0xffff,
                 time_us: Time(n).as_micros(),
                 rate_gbps: 400.0,

@@ -1,6 +1,7 @@
 //! One port through a stretch of time in which all its arrivals are known, and nothing else can touch it.
 
 use std::hint::select_unpredictable;
+use std::ops::Index;
 
 use super::Links;
 use super::queue::{Queue, Store};
@@ -24,6 +25,21 @@ impl ListedArrival {
         key: Key::NEVER,
         rest: List { first: 0, bytes: 0 },
     };
+}
+
+/// The entries of all lists. With room for every 16-bit number, following a list needs no check of its bounds.
+#[derive(Clone, Copy)]
+pub(in crate::simulator::packet_engine) struct Listed<'a>(pub &'a [ListedArrival; LISTED]);
+
+pub(in crate::simulator::packet_engine) const LISTED: usize = 1 << u16::BITS;
+
+impl Index<u32> for Listed<'_> {
+    type Output = ListedArrival;
+
+    #[inline(always)]
+    fn index(&self, number: u32) -> &ListedArrival {
+        &self.0[usize::from(number as u16)]
+    }
 }
 
 /// The arrivals for one queue, from some entry on.
@@ -65,12 +81,8 @@ struct QueueCursor {
 
 impl QueueCursor {
     #[inline(always)]
-    fn new(queue: &Queue, listed: &[ListedArrival], list: List, is_blocked: bool) -> Self {
-        let head = select_unpredictable(
-            queue.is_empty(),
-            listed[list.first as usize].key,
-            Key::EARLIER,
-        );
+    fn new(queue: &Queue, listed: Listed<'_>, list: List, is_blocked: bool) -> Self {
+        let head = select_unpredictable(queue.is_empty(), listed[list.first].key, Key::EARLIER);
         let head = if is_blocked { Key::NEVER } else { head };
         Self {
             unsent: list.first,
@@ -82,13 +94,13 @@ impl QueueCursor {
 
     /// The bytes in the queue once all arrivals below `limit` have joined it. The first `STEPS` take no branch.
     #[inline(always)]
-    fn bytes_before<const STEPS: usize>(&mut self, listed: &[ListedArrival], limit: Key) -> u64 {
+    fn bytes_before<const STEPS: usize>(&mut self, listed: Listed<'_>, limit: Key) -> u64 {
         for _ in 0..STEPS {
-            let ListedArrival { key, rest } = listed[self.awaited.first as usize];
+            let ListedArrival { key, rest } = listed[self.awaited.first];
             self.awaited = select_unpredictable(key < limit, rest, self.awaited);
         }
-        while listed[self.awaited.first as usize].key < limit {
-            self.awaited = listed[self.awaited.first as usize].rest;
+        while listed[self.awaited.first].key < limit {
+            self.awaited = listed[self.awaited.first].rest;
         }
         self.balance - u64::from(self.awaited.bytes)
     }
@@ -99,7 +111,7 @@ impl QueueCursor {
         &mut self,
         queue: &mut Queue,
         store: &'b mut Store,
-        (inbox, listed): (&Inbox<'b>, &[ListedArrival]),
+        (inbox, listed): (&Inbox<'b>, Listed<'_>),
         waiting: &mut u64,
     ) -> (&'b Packet, bool) {
         let (packet, was_blocked) = if self.head == Key::EARLIER {
@@ -109,17 +121,14 @@ impl QueueCursor {
             if blocked > 0 {
                 packet.blocked = packet.blocked.saturating_add(blocked);
             }
-            self.head = select_unpredictable(
-                queue.is_empty(),
-                listed[self.unsent as usize].key,
-                Key::EARLIER,
-            );
+            self.head =
+                select_unpredictable(queue.is_empty(), listed[self.unsent].key, Key::EARLIER);
             (&*packet, blocked > 0)
         } else {
             let arrival = inbox.get(self.head);
             *waiting = waiting.wrapping_sub(arrival.time.0);
-            self.unsent = listed[self.unsent as usize].rest.first;
-            self.head = listed[self.unsent as usize].key;
+            self.unsent = listed[self.unsent].rest.first;
+            self.head = listed[self.unsent].key;
             (&arrival.packet, false)
         };
         self.balance -= u64::from(packet.bytes);
@@ -201,7 +210,7 @@ impl Links<'_> {
     pub fn run_port(
         &mut self,
         id: PortId,
-        (&inbox, listed, lists): (&Inbox<'_>, &[ListedArrival], [List; QUEUES]),
+        (&inbox, listed, lists): (&Inbox<'_>, Listed<'_>, [List; QUEUES]),
         (first, kmin): (Time, u64),
         log: &mut impl DepartureLog,
         out: &mut Outbox,
@@ -270,7 +279,7 @@ impl Links<'_> {
             (data.unsent, &mut *data_queue),
         ] {
             while unsent != 0 {
-                let ListedArrival { key, rest } = listed[unsent as usize];
+                let ListedArrival { key, rest } = listed[unsent];
                 unsent = rest.first;
                 let arrival = inbox.get(key);
                 store.append(queue, &arrival.packet, queue.clock(arrival.time));

@@ -52,6 +52,8 @@ pub(in crate::simulator::packet_engine) struct Credits {
     first: Lane,
     others: Box<[Lane]>,
     refresh: Span,
+    /// The queues that have a lane, as a bit mask.
+    lanes: u16,
 }
 
 impl Credits {
@@ -64,7 +66,7 @@ impl Credits {
         };
         Box::new(Self {
             first: lane,
-            others: vec![lane; queues - 2].into(),
+            others: vec![lane; queues.saturating_sub(2)].into(),
             block_bits: block.ilog2() as u8,
             frames: 0,
             capacity: (config.own_buffer / block) as u32,
@@ -72,6 +74,7 @@ impl Credits {
             batch: (batch / block).min(rate.bytes_in(LONGEST_WAIT) / block) as u32,
             wait: rate.time_for(2 * batch).min(LONGEST_WAIT).0 as u32,
             refresh: config.refresh,
+            lanes: ((1u32 << queues) - 2) as u16,
             lost_updates: 0,
             owed: 0,
             pending: 0,
@@ -219,7 +222,7 @@ impl Credits {
         std::iter::once(&mut self.first)
             .chain(&mut self.others)
             .for_each(|lane| lane.sent = lane.consumed);
-        self.owed = ((4u32 << self.others.len()) - 2) as u16;
+        self.owed = self.lanes;
     }
 
     fn announce_by(&mut self, time: Time, queue: u8) {

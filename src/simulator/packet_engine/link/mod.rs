@@ -16,7 +16,7 @@ mod telemetry;
 mod watch;
 
 pub(crate) use crate::simulator::drop_cause::DropCause;
-pub(super) use batch::{DepartureLog, List, ListedArrival, MarkCandidate, QUEUES};
+pub(super) use batch::{DepartureLog, LISTED, List, Listed, ListedArrival, MarkCandidate, QUEUES};
 pub(crate) use counters::PortCounters;
 pub(crate) use probe::{Sample, Timeline};
 pub(super) use queue::Store;

@@ -11,14 +11,14 @@ use crate::shared::topology::PortId;
 use crate::shared::units::Time;
 use crate::simulator::packet_engine::engine::{Inbox, Outbox, Upcoming};
 use crate::simulator::packet_engine::link::{
-    DepartureLog, List, ListedArrival, MarkCandidate, QUEUES,
+    DepartureLog, LISTED, List, Listed, ListedArrival, MarkCandidate, QUEUES,
 };
 use crate::simulator::packet_engine::node::Actor;
 use crate::simulator::packet_engine::packet::{Arrival, Packet};
 use crate::simulator::scenario::{CONTROL_QUEUE, Router, path_hash};
 
-/// The bytes of this many packets fit a [`List`].
-const MOST_ARRIVALS: usize = u16::MAX as usize;
+/// The bytes of this many packets fit a [`List`], and their numbers fit [`Listed`].
+const MOST_ARRIVALS: usize = LISTED - 1;
 
 #[cfg(test)]
 thread_local! {
@@ -300,6 +300,12 @@ impl Switch<'_> {
         departures.start = inbox.start;
         departures.is_logging = self.queued_bytes + came > batch.highest_peak;
         let data_before = self.links.totals()[1];
+        let listed = Listed(
+            batch
+                .listed
+                .first_chunk()
+                .expect("routing has made the room"),
+        );
         let mut sum_of_peaks = 0;
         for ((id, &lists), &kmin) in (0..)
             .zip(batch.lists.as_chunks::<QUEUES>().0)
@@ -308,7 +314,7 @@ impl Switch<'_> {
             self.links.prefetch_backlog(id + 1);
             upcoming.prefetch_some();
             if u64::from(lists[0].first | lists[1].first) | self.links.port(id).queued_bytes != 0 {
-                let arrivals = (inbox, &batch.listed[..], lists);
+                let arrivals = (inbox, listed, lists);
                 sum_of_peaks += self
                     .links
                     .run_port(id, arrivals, (first, kmin), departures, out);
@@ -368,10 +374,7 @@ impl Batch {
         inbox: Inbox<'_>,
         mut output_of: impl FnMut(&Arrival) -> Option<PortId>,
     ) -> bool {
-        if self.listed.len() <= inbox.keys.len() {
-            self.listed
-                .resize(inbox.keys.len() + 1, ListedArrival::LAST);
-        }
+        self.listed.resize(LISTED, ListedArrival::LAST);
         let arrived = &mut self.arrived[..];
         for (&key, entry) in inbox.keys.iter().zip(&mut self.listed[1..]) {
             let arrival = inbox.get(key);
