@@ -42,7 +42,7 @@ class Explanation(_Answer):
 
     time_us: float | None
     causes: list[Json]
-    """Each with its `kind`, `where` and `cost_us`, the dearest first."""
+    """Each with its `kind`, `where` and `cost_us`, the costliest first."""
     remedies: list[Json]
     """Each with its `settings` and `time_us`, the best first."""
 

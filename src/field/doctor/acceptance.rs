@@ -190,7 +190,7 @@ impl Checklist {
             hidden.map(|(words, is_within)| (words, Some(is_within))),
         );
         add(
-            "no new falls or retraining",
+            "no new link-downs or retraining",
             true,
             end.increase(&[Kind::LinkDowns, Kind::Recoveries])
                 .map(unchanged),

@@ -12,6 +12,7 @@ use crate::simulator::workload::{Flow, FlowId, GRANT_BYTES, Job};
 
 /// A hop costs least where switches run port by port through long windows, and their state stays in the cache.
 const SECONDS_PER_PLAIN_HOP: f64 = 100e-9;
+const MOST_PLAIN_LINKS: usize = 200_000;
 const SECONDS_PER_HOP: f64 = 160e-9;
 const SECONDS_PER_MESSAGE: f64 = 700e-9;
 /// With more connections than this for each rank, each message finds its connection out of the cache.
@@ -199,6 +200,7 @@ fn seconds_per_hop(plan: &Plan) -> f64 {
     let is_heavy_incast = received / sent >= HEAVY_INCAST;
     let is_plain = plan.workload.jobs.is_empty()
         && !is_heavy_incast
+        && plan.topology.links.len() <= MOST_PLAIN_LINKS
         && !fabric.credits.is_anywhere()
         && fabric.flow_control != FlowControl::Credit
         && !fabric.switch_choice.is_balancer()

@@ -304,7 +304,7 @@ fn superbenchs_logs_are_healthy_and_fit() {
             (&result["verdict"], &result["gpu"]),
             (&"healthy".into(), &"a100".into())
         );
-        // The model's LL is too fast around 1 MiB, which no factor of the fit can mend. docs/import.md gives the figure.
+        // The model's LL is too fast around 1 MiB, which no factor of the fit can mend. docs/nccl-tests.md gives the figure.
         assert!(worst_error(&result) < 0.38, "{result}");
     }
 }

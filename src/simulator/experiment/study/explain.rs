@@ -46,7 +46,7 @@ pub(crate) struct Explanation {
     pub seeds: u32,
     pub outcome: String,
     pub time_us: Option<f64>,
-    /// The suspects that made a difference, the dearest first.
+    /// The suspects that made a difference, the costliest first.
     pub causes: Vec<Trial>,
     /// The remedies that made a difference, the best first.
     pub remedies: Vec<Trial>,

@@ -289,7 +289,7 @@ fn figure_rows(columns: &[Column<'_>]) -> Vec<Row> {
             |percent| format!("{percent:.1}%"),
             |run| Some(run.zoom.as_ref()?.difference_percent?.abs()),
         ),
-        Figure::new("64 bytes one way, idle", columns, micros, |run| {
+        Figure::new("64 bytes on flow 0's path", columns, micros, |run| {
             run.hosts.small_message_us
         }),
         Figure::new("CPU time, all hosts", columns, micros, |run| {

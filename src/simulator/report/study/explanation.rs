@@ -69,25 +69,25 @@ fn headline(result: &Explanation) -> String {
         .as_ref()
         .map_or("The run".to_owned(), |job| format!("The job `{job}`"));
     // The whole network includes the other causes, so one of those says more.
-    let dearest = result
+    let costliest = result
         .causes
         .iter()
         .filter(|cause| cause.gain_us.is_none_or(|gain| gain > 0.0))
         .min_by_key(|cause| cause.kind == "network");
     let Some(time) = result.time_us else {
-        let cure = dearest.map(|cause| format!(" It does without {}.", label(cause)));
+        let cure = costliest.map(|cause| format!(" It does without {}.", label(cause)));
         return format!(
             "{subject} did not finish ({}).{}",
             result.outcome,
             cure.unwrap_or_default()
         );
     };
-    let cause = match dearest.and_then(|cause| Some((cause, cause.gain_us?))) {
+    let cause = match costliest.and_then(|cause| Some((cause, cause.gain_us?))) {
         Some((cause, gain)) if cause.kind == "network" => {
             format!("The network cost {} of that.", micros(gain))
         }
         Some((cause, gain)) => format!(
-            "The dearest cause is {} ({}), which cost {}{}.",
+            "The costliest cause is {} ({}), which cost {}{}.",
             cause.kind,
             cause.place,
             micros(gain),
