@@ -8,8 +8,9 @@ use crate::simulator::workload::collective::{Rank, lane_of};
 /// The aggregation node's part in one job.
 pub(super) struct Aggregator {
     pub id: (u16, Rank),
-    /// For each collective and channel under way, the chunks of each child that wait for the others'.
-    waiting: FxHashMap<(u32, u16), FxHashMap<Rank, u32>>,
+    /// For each tree, collective and channel under way, the chunks of each child that wait for the others'.
+    /// Groups that run side by side give their collectives equal tags, so only the tree tells them apart.
+    waiting: FxHashMap<(usize, u32, u16), FxHashMap<Rank, u32>>,
 }
 
 impl Aggregator {
@@ -26,7 +27,7 @@ impl Aggregator {
         let branch = &job.sharp.trees[usize::from(chunk.lane)][&me];
         let mut targets = &branch.children[..];
         if branch.parent != Some(chunk.from) {
-            let key = (chunk.tag, chunk.channel);
+            let key = (usize::from(chunk.lane), chunk.tag, chunk.channel);
             let waiting = self.waiting.entry(key).or_default();
             *waiting.entry(chunk.from).or_default() += 1;
             if waiting.len() < branch.children.len() {

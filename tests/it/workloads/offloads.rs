@@ -256,3 +256,23 @@ fn an_algorithm_that_the_hardware_lacks_is_refused() {
         );
     }
 }
+
+#[test]
+fn groups_whose_sharp_trees_share_a_switch_do_not_take_each_others_chunks() {
+    // The group of h2 and h3 passes the leaf at which the chunk of h1 waits for that of the slow h0.
+    let scenario =
+        "topology = {kind = 'leaf-spine', leaves = 2, spines = 1, hosts_per_leaf = 3, rate = '25G'}
+        fabric = {sharp = true, shaper = [{rate = '1G', at = 'h0'}]}
+        [[traffic]]
+        pattern = 'training'
+        hosts = 4
+        layers = 1
+        hidden = 32
+        ffn = 48
+        heads = 4
+        sequence = 64
+        tensor_parallel = 2
+        sequence_parallel = false
+        algorithm = 'sharp'";
+    simulate(scenario, &[]).ended("completed");
+}
