@@ -64,7 +64,7 @@ const KNOBS: &[Knob] = &[
     ("kind = 'roce'", "ecn.enabled = true; queue_pair.cnp_interval = 0", KEPT),
     ("kind = 'roce'", "queue_pair.job_ack_timeout = '5ms'", Promise::NoDrops),
     ("kind = 'roce'", "queue_pair.rnr_delay = '2us'; queue_pair.rnr_retry_limit = 1", Promise::NoDrops),
-    ("kind = 'roce'", "classes.dscp = [8, 0, 18, 26, 34, 42, 50, 58]; classes.dscp_map = {8 = 2}", KEPT),
+    ("kind = 'roce'", "classes.dscp = [60, 9, 18, 26, 34, 42, 50, 58]; classes.dscp_map = {60 = 0}", KEPT),
     ("kind = 'infiniband'", "classes.lanes = [1, 1]", KEPT),
     ("kind = 'infiniband'", "subnet_manager.host = 'h2'", KEPT),
     ("kind = 'infiniband'", "port = [{at = 'switches', credit_buffer = '30KB'}]", KEPT),
