@@ -225,8 +225,8 @@ fn a_link_that_leads_to_no_file_is_not_replaced() {
     let lab = samples();
     shell(
         &lab,
-        "ln -s nowhere/tables link; rdmalab fabric route ring.net -o link",
+        "ln -s nowhere/tables dangling; rdmalab fabric route ring.net -o dangling",
     )
     .refused(&["leads to no file"]);
-    assert!(lab.path("link").is_symlink());
+    assert!(lab.path("dangling").is_symlink());
 }
