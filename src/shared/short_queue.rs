@@ -56,6 +56,13 @@ impl<T> ShortQueue<T> {
         }
     }
 
+    pub fn retain(&mut self, stays: impl Fn(&T) -> bool) {
+        self.rest.retain(&stays);
+        if self.front().is_some_and(|first| !stays(first)) {
+            self.pop_front();
+        }
+    }
+
     #[inline]
     pub fn push_back(&mut self, item: T) {
         match self.first {
@@ -93,6 +100,9 @@ mod tests {
             if random.chance(0.45) {
                 short.push_back(item);
                 standard.push_back(item);
+            } else if item % 7 == 0 {
+                short.retain(|other| other % 3 != 0);
+                standard.retain(|other| other % 3 != 0);
             } else {
                 assert_eq!(short.pop_front(), standard.pop_front());
             }

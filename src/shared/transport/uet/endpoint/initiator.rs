@@ -1,12 +1,13 @@
 //! The contexts that an endpoint has opened, their turns at the port and their timers.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashMap;
 
 use super::{Endpoint, Signal};
 use crate::shared::cache::{Depth, prefetch};
+use crate::shared::short_queue::ShortQueue;
 use crate::shared::transport::uet::pds::{FIRST_EPOCH, Sender, Transmit};
 use crate::shared::transport::uet::ses::Semantics;
 use crate::shared::transport::uet::{Ack, Config, Control, Failure, Mode, Peer, Route};
@@ -15,40 +16,11 @@ use crate::shared::units::Time;
 /// Context numbers have 16 bits. With half in use, new messages share a context for each peer.
 const CROWDED: usize = 1 << 15;
 
-/// A queue whose front is kept in place, as it is often all there is.
-#[derive(Debug, Default)]
-struct RoundRobin {
-    front: Option<u16>,
-    rest: VecDeque<u16>,
-}
-
-impl RoundRobin {
-    #[inline]
-    fn push_back(&mut self, number: u16) {
-        match self.front {
-            Some(_) => self.rest.push_back(number),
-            None => self.front = Some(number),
-        }
-    }
-
-    #[inline]
-    fn pop_front(&mut self) -> Option<u16> {
-        std::mem::replace(&mut self.front, self.rest.pop_front())
-    }
-
-    fn remove(&mut self, number: u16) {
-        self.rest.retain(|&other| other != number);
-        if self.front == Some(number) {
-            self.pop_front();
-        }
-    }
-}
-
 #[derive(Debug, Default)]
 pub(super) struct Senders {
     contexts: Vec<Option<Sender>>,
     /// The contexts that may send, in round-robin order.
-    round: RoundRobin,
+    round: ShortQueue<u16>,
     /// An entry counts only while its time is its context's `wake_at`.
     timers: BinaryHeap<Reverse<(Time, u16)>>,
     /// The earliest of `timers`, where it costs no cache miss.
@@ -108,7 +80,7 @@ impl Senders {
             return;
         };
         if sender.released.is_some() {
-            self.round.remove(number);
+            self.round.retain(|&other| other != number);
         }
         if self.shared.get(&sender.route) == Some(&number) {
             self.shared.remove(&sender.route);
@@ -125,7 +97,7 @@ impl Endpoint {
     /// Whether [`Self::poll_data`] may have a packet. A wrong `true` is harmless.
     #[inline]
     pub fn may_have_data(&self) -> bool {
-        self.senders.round.front.is_some()
+        self.senders.round.front().is_some()
     }
 
     /// The whole of an acknowledgement's count of bytes, of which the wire carries only 24 bits.
@@ -139,15 +111,17 @@ impl Endpoint {
 
     /// Reads an acknowledgement without congestion state, which is also the answer to a close.
     pub fn complete_plain_ack(&mut self, mut ack: Ack) -> Control {
+        let answered = ack.expected.wrapping_add_signed(ack.answered_offset.into());
         match self.senders.get(ack.destination) {
-            Some(sender) if sender.is_open() => {
+            // A late answer to the close of an earlier context would name the wrong context at the target.
+            Some(sender) if sender.recognise(answered).is_some() => {
                 sender.count_received(&mut ack);
                 Control::Ack(ack)
             }
             _ => Control::Closed {
                 source: Some(ack.source),
                 destination: ack.destination,
-                psn: ack.expected.wrapping_add_signed(ack.answered_offset.into()),
+                psn: answered,
             },
         }
     }
@@ -165,7 +139,7 @@ impl Endpoint {
         let config = &*self.config;
         let senders = &mut self.senders;
         loop {
-            let sharers = senders.round.rest.len() + 1;
+            let sharers = senders.round.len();
             let number = senders.round.pop_front()?;
             let Some(sender) = senders.get(number) else {
                 continue;

@@ -33,7 +33,7 @@ fn path_feedback(marked: bool) -> PathFeedback {
 
 impl Sender {
     /// The full form of a PSN in an answer, unless that was meant for an earlier context.
-    fn recognise(&self, psn: u32) -> Option<u64> {
+    pub fn recognise(&self, psn: u32) -> Option<u64> {
         let psn = widen(psn, self.next_psn());
         (self.is_open() && (self.first..=self.next_psn()).contains(&psn)).then_some(psn)
     }

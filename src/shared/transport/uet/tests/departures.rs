@@ -1,8 +1,8 @@
-//! Initiators that restart or vanish without closing their contexts.
+//! Initiators that restart or vanish without closing their contexts, and answers that outlive a context.
 
 use std::sync::Arc;
 
-use super::network::{MTU, config, receive};
+use super::network::{MTU, config, post, receive};
 use crate::shared::random::Random;
 use crate::shared::transport::uet::*;
 use crate::shared::units::{Span, Time};
@@ -81,4 +81,29 @@ fn closing_the_contexts_of_a_dead_peer_frees_a_receive_that_came_late() {
         (target.is_target(), target.poll_abandoned()),
         (false, Some((1, 7, Some(3))))
     );
+}
+
+#[test]
+fn a_late_answer_to_a_close_is_no_acknowledgement_for_the_next_context() {
+    let mut initiator = target();
+    let write = post(1, Operation::Write, Mode::Rud, 8);
+    initiator.post(Time::ZERO, write, Profile::Hpc).unwrap();
+    let first = initiator.poll_data(Time::ZERO).unwrap().request;
+    // A context starts one PSN after the close of the one that had its number before.
+    let plain_ack = |answered: u32| Ack {
+        source: 77,
+        destination: first.source,
+        expected: answered.wrapping_add(1),
+        answered_offset: -1,
+        sack_offset: 0,
+        sack: [0; 8],
+        received_bytes: 0,
+        out_of_order: 0,
+        marked: false,
+        echo: Echo::First,
+    };
+    let late = initiator.complete_plain_ack(plain_ack(first.psn.wrapping_sub(1)));
+    assert!(matches!(late, Control::Closed { .. }), "{late:?}");
+    let own = initiator.complete_plain_ack(plain_ack(first.psn));
+    assert!(matches!(own, Control::Ack(_)), "{own:?}");
 }
