@@ -20,9 +20,10 @@ const CACHED_CONNECTIONS: usize = 48;
 const SECONDS_PER_COLD_MESSAGE: f64 = 3.5e-6;
 /// A flow or connection that is open at the same time as all others needs fresh memory.
 const SECONDS_PER_OPEN_FLOW: f64 = 7e-6;
-/// An incast is heavy if one host receives this many times as much as any sends. Trimming then multiplies its hops.
+const SECONDS_PER_LATER_FLOW: f64 = 2.5e-6;
+/// An incast is heavy if one host receives this many times as much as any sends. Trimming or loss then multiplies its hops.
 const HEAVY_INCAST: u64 = 16;
-const HOPS_WITH_TRIMMING: f64 = 3.0;
+const HOPS_WITH_LOSS: f64 = 3.0;
 const SECONDS_PER_ROUTING_STEP: f64 = 20e-9;
 /// The search for shortest paths takes this long for each entry that it fills and each link that it follows.
 const SECONDS_PER_NEXT_HOP: f64 = 40e-9;
@@ -70,7 +71,7 @@ pub(crate) struct Estimate {
     pub messages: u64,
     pub scale_up_bytes: u64,
     pub engine: Engine,
-    /// That of the chosen engine, with routing and without a zoom.
+    /// The time of the chosen engine, with routing and without a zoom.
     pub cpu_seconds: f64,
     pub packet_engine_seconds: f64,
     /// It is `None` if the flow engine cannot run the scenario.
@@ -151,6 +152,7 @@ impl Estimate {
         let routing_seconds = routing_seconds(plan);
         let packet_engine_seconds = packet_hops as f64 * seconds_per_hop(plan)
             + plan.workload.jobs.iter().map(message_seconds).sum::<f64>()
+            + (plain.len() - together) as f64 * SECONDS_PER_LATER_FLOW
             + together as f64 * SECONDS_PER_OPEN_FLOW
             + links as f64 * SECONDS_PER_LINK
             + routing_seconds;
@@ -208,8 +210,8 @@ fn seconds_per_hop(plan: &Plan) -> f64 {
         && plan.lanes.lanes.len() == 1;
     if is_plain {
         SECONDS_PER_PLAIN_HOP
-    } else if is_heavy_incast && fabric.trimming.is_anywhere() {
-        SECONDS_PER_HOP * HOPS_WITH_TRIMMING
+    } else if is_heavy_incast && (plan.may_drop || fabric.trimming.is_anywhere()) {
+        SECONDS_PER_HOP * HOPS_WITH_LOSS
     } else {
         SECONDS_PER_HOP
     }

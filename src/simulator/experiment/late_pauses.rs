@@ -42,7 +42,8 @@ pub(super) fn cut_off(run: Analysis, threads: usize, control: &Control) -> Resul
     let limit = std::mem::replace(&mut plan.time_limit, summary.end + Span(1));
     let at_end = packet_engine::simulate(&plan, threads, control)?;
     plan.time_limit = limit;
-    if !matches!(at_end.stop, Stop::Interrupted(_)) {
+    let is_interrupted = matches!(at_end.stop, Stop::Interrupted(_));
+    if !is_interrupted {
         for (ports, earlier) in record.ports.iter_mut().zip(&at_end.ports) {
             for (index, port) in ports.iter_mut().enumerate() {
                 port.rewind_pauses(earlier.get(index).unwrap_or(&at_end.idle));
@@ -52,5 +53,9 @@ pub(super) fn cut_off(run: Analysis, threads: usize, control: &Control) -> Resul
         record.bin_width = at_end.bin_width;
         record.taps = at_end.taps;
     }
-    Ok(Analysis::new(plan, record, None))
+    let mut run = Analysis::new(plan, record, None);
+    if is_interrupted {
+        run.summary.outcome = Outcome::Interrupted;
+    }
+    Ok(run)
 }

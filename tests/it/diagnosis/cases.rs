@@ -268,3 +268,16 @@ fn a_failure_is_put_down_to_the_link_that_stays_down() {
     let run = simulate(scenario, &[]).ended("failed");
     assert_finding(&run, 0, "link-down", &["The cable of h2", "from 4 us on"]);
 }
+
+#[test]
+fn flows_that_still_wait_for_their_timeout_are_put_down_to_the_dead_link() {
+    let scenario = "time_limit = '3ms'
+        topology = {kind = 'leaf-spine', leaves = 2, spines = 2, hosts_per_leaf = 8}
+        fabric = {kind = 'infiniband', load_balancing = 'static'}
+        traffic = [{pattern = 'all-to-all', size = '40KB'}]
+        fault = [{kind = 'down', link = 'h3', start = '6us', duration = '20us'}]";
+    let run = simulate(scenario, &[]);
+    assert_finding(&run, 1, "link-down", &["The cable of h3"]);
+    let cost = run.finding("link-down").unwrap()["cost_us"].as_f64();
+    assert!(cost > Some(2900.0), "{cost:?}");
+}

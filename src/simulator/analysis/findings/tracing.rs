@@ -292,6 +292,16 @@ impl Tracer<'_, '_> {
         let mut time = Span::ZERO;
         if self.has_dead_drops {
             time = std::mem::take(&mut slowed.parts.recovery);
+            // The wait for a timeout is booked as recovery only when it ends.
+            let counters = &run.record.flows[slowed.flow as usize];
+            if counters.finished.is_none() && slowed.lost.job.is_none() {
+                time += slowed.take(
+                    slowed
+                        .lost
+                        .until
+                        .since(counters.last_placed.max(slowed.lost.from)),
+                );
+            }
         }
         if time > slowed.lost.time / 10 || (!is_spread(&run.plan) && there.contains(&dead)) {
             // That lasts as long as the outage and the repair of its losses, and the rest is ordinary congestion.

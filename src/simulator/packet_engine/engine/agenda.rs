@@ -46,7 +46,7 @@ impl Agenda {
         self.set_alarm(index, wake, Time::ZERO);
     }
 
-    /// A node that wakes before `soon` is visited in the next window, which is cheaper than to put it to sleep.
+    /// A node that wakes before `soon` is visited in the next window, which is cheaper than putting it to sleep.
     #[inline]
     pub fn set_alarm(&mut self, index: u32, wake: Time, soon: Time) {
         let alarm = &mut self.alarms[index as usize];

@@ -138,3 +138,35 @@ impl Turns {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::shared::random::Random;
+
+    #[test]
+    fn sides_run_two_delays_at_a_time_and_never_more_than_one_ahead() {
+        let delay = Span::micros(1);
+        let mut turns = Turns {
+            has_two_sides: true,
+            lookahead: delay,
+            longest: delay * 2,
+            side: 0,
+            reached: [Time::ZERO; 2],
+        };
+        let ends = [(); 4].map(|()| turns.next(Time::ZERO, Time::NEVER).end);
+        assert_eq!(ends, [1, 2, 3, 4].map(|count| Time::ZERO + delay * count));
+
+        let mut random = Random::new(1, "turns", 0);
+        let mut earliest = Time::ZERO;
+        for _ in 0..1000 {
+            earliest += Span(random.below(3 * delay.0));
+            let limit = turns.reached().max(earliest) + Span(random.below(3 * delay.0));
+            let before = turns.reached.map(|time| time.max(earliest));
+            let window = turns.next(earliest, limit);
+            assert_eq!(window.start, before[window.side]);
+            assert!(window.start <= window.end && window.end <= limit);
+            assert!(window.end <= before[1 - window.side] + delay);
+        }
+    }
+}

@@ -6,7 +6,7 @@ use crate::simulator::packet_engine::packet::{BLOCKED_UNIT, Packet};
 const NONE: u32 = u32::MAX;
 /// Packets in a block. Neighbours in a queue lie side by side, so that they can be fetched together.
 const BLOCK: u32 = 8;
-/// Beyond this, a store only doubles.
+/// A store grows eightfold at a time until it has this much spare room, and then doubles.
 const MOST_SPARE_ENTRIES: usize = 1 << 20;
 
 #[derive(Clone, Debug)]
