@@ -189,7 +189,15 @@ impl Switch<'_> {
             copy.flags |= Packet::FLOODED_COPY;
             self.links.enqueue(now, port, &copy);
         }
-        self.absorb(packet);
+        // If the one port that leads to the destination is down, no copy can arrive.
+        let is_unicast = !matches!(packet.body, Body::Arp(_));
+        match self
+            .hashed(packet)
+            .filter(|&port| is_unicast && !self.links.port(port).is_up)
+        {
+            Some(port) => self.links.count_drop(port, DropCause::LinkDown, packet),
+            None => self.absorb(packet),
+        }
     }
 
     /// Notes that a copy has left its queue, and says whether it was the last of its packet.

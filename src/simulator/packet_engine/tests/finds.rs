@@ -156,3 +156,15 @@ fn the_resolved_scenario_keeps_the_refresh_timer_that_only_nics_use() {
         fault = [{kind = 'stuck-nic', host = 'h1', start = '3us', duration = '20us'}]";
     check(&plan(text).unwrap(), Promise::Nothing, true);
 }
+
+#[test]
+fn a_packet_that_is_flooded_past_its_dead_link_counts_as_dropped() {
+    let text = "topology = {kind = 'star', hosts = 4}
+        fabric = {kind = 'ultra-ethernet', switching = 'bridged-racks', uet.delivery = 'uud'}
+        traffic = [{pattern = 'flow', from = 'h0', to = 'h1', operation = 'send', size = 1000}]
+        fault = [{kind = 'down', link = 'h1', start = '100ns', duration = '20us'}]";
+    let record = check(&plan(text).unwrap(), Promise::Nothing, false);
+    let ports = || record.ports.iter().flatten();
+    assert_eq!(ports().map(|port| port.flooded).sum::<u64>(), 2);
+    assert_eq!(ports().map(|port| port.dropped()).sum::<u64>(), 1);
+}
