@@ -6,10 +6,7 @@
 use crate::shared::error::Result;
 use crate::shared::units::Span;
 use crate::simulator::analysis::{Analysis, Outcome};
-use crate::simulator::packet_engine::{self, Control, Stop};
-
-/// No timeline has more bins than this.
-const MOST_BINS: usize = 512;
+use crate::simulator::packet_engine::{self, Control, MAX_BINS, Stop};
 
 /// Whether a port was paused in a bin of time that begins after the end. A run that has stalled waits for ever.
 fn has_some(run: &Analysis) -> bool {
@@ -25,7 +22,7 @@ fn has_some(run: &Analysis) -> bool {
     let pausing = (topology.links.iter().flat_map(|link| link.ends))
         .filter(|&end| run.record.port(end).pause_frames > 0);
     let mut paused = pausing.map(|end| topology.port(end).peer);
-    paused.any(|end| (first_late..MOST_BINS).any(|bin| run.sample(end, bin).blocked > 0.0))
+    paused.any(|end| (first_late..MAX_BINS).any(|bin| run.sample(end, bin).blocked > 0.0))
 }
 
 /// Gives the run with its pauses, timelines and captures as they were at its end.

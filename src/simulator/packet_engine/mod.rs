@@ -23,7 +23,7 @@ mod timers;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 pub(crate) use config::rank_config;
-pub(crate) use link::{DropCause, PortCounters, Sample};
+pub(crate) use link::{DropCause, MAX_BINS, PortCounters, Sample};
 #[cfg(feature = "cli")]
 pub(crate) use mirror::Mirror;
 #[cfg(feature = "cli")]

@@ -18,7 +18,7 @@ mod watch;
 pub(crate) use crate::simulator::drop_cause::DropCause;
 pub(super) use batch::{DepartureLog, LISTED, List, Listed, ListedArrival, MarkCandidate, QUEUES};
 pub(crate) use counters::PortCounters;
-pub(crate) use probe::{Sample, Timeline};
+pub(crate) use probe::{MAX_BINS, Sample, Timeline};
 pub(super) use queue::Store;
 pub(crate) use tap::Tap;
 pub(super) use watch::Watch;

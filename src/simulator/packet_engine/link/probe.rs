@@ -8,7 +8,7 @@ use crate::simulator::packet_engine::monitor::Readings;
 
 /// No bin is shorter than about a quarter of a microsecond.
 const MIN_WIDTH_BITS: u32 = 18;
-const MAX_BINS: usize = 512;
+pub(crate) const MAX_BINS: usize = 512;
 const MIN_BINS: usize = 64;
 /// The samples of all ports together, unless that leaves fewer than `MIN_BINS` each.
 const SAMPLE_BUDGET: usize = 1 << 18;
